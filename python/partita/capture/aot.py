@@ -20,6 +20,7 @@ from partita.capture.composites import one_hot_checked
 from partita.capture.experts import experts_differentiable
 from partita.errors import Error
 from partita.importer.decompositions import decomposition_table
+from partita.importer.nodes import viewed_root
 
 Compiled = Callable[..., Any]
 
@@ -182,8 +183,27 @@ def _position(description: Any) -> int:
     return description.idx
 
 
+def _fetch_offloaded_weights_again(joint: fx.Graph) -> None:
+    """Saved for the backward pass, their copies would all be on the GPU at once."""
+    fetched: set[fx.Node] = set()
+    for node in joint.find_nodes(op="call_function", target=torch.ops.aten._to_copy.default):
+        root = viewed_root(node.all_input_nodes[0])
+        is_upload = root.meta["val"].is_cpu and node.meta["val"].is_cuda
+        if root.op == "placeholder" and is_upload and not root.meta["val"].requires_grad:
+            fetched.add(node)
+    for node in joint.nodes:
+        only_converts = (
+            node.target is torch.ops.aten._to_copy.default or viewed_root(node) is not node
+        )
+        if node in fetched or (only_converts and node.all_input_nodes[0] in fetched):
+            fetched.add(node)
+            node.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE)
+            node.meta.setdefault("ac_graph_id", 0)
+
+
 def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     mark_causal_attention(joint.graph)
+    _fetch_offloaded_weights_again(joint.graph)
     # Saving a draw is simpler than replaying the generator under activation checkpointing.
     for node in joint.graph.nodes:
         producer = node.args[0] if node.target is operator.getitem else node

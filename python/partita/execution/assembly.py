@@ -75,7 +75,10 @@ class Assembler:
                 f"{place_of(node)}: {''.join(map(str, message)) or 'check failed'}",
             )
             return
-        copy = self._values[node] = self._graph.node_copy(node, self._operand)
+        # A write has to reach the tensor itself, wherever that is, and not a copy.
+        is_write = node.target is torch.ops.aten.copy_.default
+        copy = self._graph.node_copy(node, self._value if is_write else self._operand)
+        self._values[node] = copy
         self._bind_symbols(node.meta.get("val"), copy)
 
     def _operand(self, node: fx.Node) -> Any:
