@@ -10,7 +10,7 @@ from pathlib import Path
 
 from utils import BUILD, ROOT, project_files, tidy
 
-SHELL_SCRIPTS = {ROOT / "dev", ROOT / ".ci" / "run"}
+SHELL_SCRIPTS = {ROOT / "dev", ROOT / ".ci" / "run", ROOT / "utils" / "on_sim" / "run"}
 TYPED_FOLDERS = [ROOT / "python", ROOT / "utils", ROOT / "benchmarks", ROOT / "setup.py"]
 
 

@@ -3,6 +3,7 @@
 add_library(partita_sim SHARED
   Api/Allocation.cpp
   Api/BlasLt.cpp
+  Api/ClientWork.cpp
   Api/Contexts.cpp
   Api/Copies.cpp
   Api/Devices.cpp
@@ -92,3 +93,5 @@ foreach(name libcuda.so.1 libnccl.so.2)
     COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE_NAME:partita_sim>
             ${PROJECT_BINARY_DIR}/sim/${name})
 endforeach()
+
+add_subdirectory(Cudart)

@@ -115,6 +115,12 @@ uint64_t partitaSimCallCount() {
   return withLibrary([](Library &library) { return library.calls; });
 }
 
+uint64_t partitaSimHostWaits() {
+  return withLibrary([](Library &library) {
+    return library.machine ? library.machine->hostWaits : 0;
+  });
+}
+
 void partitaSimReset() {
   withLibrary([](Library &library) {
     library.machine.reset();

@@ -54,6 +54,25 @@ struct PartitaSimResources {
   uint64_t communicators;
 };
 
+/// Work on a device's memory that the client computes, in place of a kernel.
+struct PartitaSimWork {
+  const char *name;
+  /// The bytes that it touches: for each range, the first address and the one
+  /// after the last.
+  const uint64_t *reads;
+  size_t readCount;
+  const uint64_t *writes;
+  size_t writeCount;
+  /// Does the work, and returns 0 if that succeeds. It may call the driver.
+  /// Null for work that is already done, which cannot be captured.
+  int (*run)(void *userData);
+  void *userData;
+};
+
+/// Puts `work` on a stream of the primary context of `device`, where it is
+/// checked, ordered and captured as a launch is. Returns a CUresult.
+int partitaSimIssue(int device, uintptr_t stream, const PartitaSimWork *work);
+
 /// Makes host bytes memory of `device`, at the same address. Ranges may overlap
 /// or repeat, also across devices; each adoption needs its own release. An
 /// empty range is accepted and ignored. Returns a CUresult.
@@ -92,6 +111,9 @@ void partitaSimTakeCalls(void (*visit)(const char *name, uint64_t count,
 /// The number of driver calls since start-up or partitaSimReset, as
 /// PARTITA_SIM_FAIL_AT counts them.
 uint64_t partitaSimCallCount();
+
+/// How often the host has waited for a stream, an event, a context or a copy.
+uint64_t partitaSimHostWaits();
 
 /// Destroys every resource and forgets every fault, so that the next cuInit
 /// reads the environment again. For tests; all handles become invalid.

@@ -8,6 +8,8 @@
 #include "Simulator/Api/Nodes.h"
 #include "Simulator/Driver/Entry.h"
 
+#include <utility>
+
 namespace partita::sim {
 
 using NodeMaker = std::function<Node(Machine &)>;
@@ -74,6 +76,16 @@ Status cuGraphDestroy(Handle graph) {
     machine.graphs.erase(graph);
   };
   return enter(__func__, destroy, CallKind::Releases);
+}
+
+Status cuGraphGetNodes(Handle graph, Handle *handles, size_t *count) {
+  return enter(__func__, [&](Machine &machine) {
+    const std::vector<Node> &nodes = machine.getGraph(graph).nodes;
+    size_t capacity = handles ? required(count) : 0;
+    for (size_t index = 0; index < capacity; ++index)
+      handles[index] = index < nodes.size() ? nodes[index].handle : 0;
+    required(count) = handles ? std::min(capacity, nodes.size()) : nodes.size();
+  });
 }
 
 Status cuGraphAddKernelNode_v2(Handle *node, Handle graph,
@@ -188,6 +200,36 @@ Status cuStreamEndCapture(Handle stream, Handle *graph) {
 Status cuStreamIsCapturing(Handle stream, int *state) {
   return enter(__func__, [&](Machine &machine) {
     required(state) = machine.captures.getState(machine.getStream(stream));
+  });
+}
+
+/// A capture has no graph to show until it ends.
+Status cuStreamGetCaptureInfo_v3(Handle handle, int *state, uint64_t *id,
+                                 Handle *graph, const Handle **dependencies,
+                                 const void **edges, size_t *count) {
+  return enter(__func__, [&](Machine &machine) {
+    const Stream &stream = machine.getStream(handle);
+    required(state) = machine.captures.getState(stream);
+    if (*state != Captures::Active)
+      return;
+    // These last until this thread's next call. Zeros describe a plain edge.
+    thread_local std::vector<Handle> nodes;
+    thread_local std::vector<uint64_t> plainEdges;
+    nodes = machine.captures.getDependencies(stream);
+    plainEdges.resize(nodes.size());
+    setIfWanted(dependencies, nodes.data());
+    setIfWanted(edges, plainEdges.data());
+    setIfWanted(count, nodes.size());
+    setIfWanted(id, stream.point.capture);
+    setIfWanted(graph, 0);
+  });
+}
+
+Status cuThreadExchangeStreamCaptureMode(int *mode) {
+  return enter(__func__, [&](Machine &) {
+    if (unsigned(required(mode)) > Captures::Relaxed)
+      fail(Status::InvalidValue, "there is no capture mode ", *mode);
+    *mode = std::exchange(Captures::getThreadMode(), Captures::Mode(*mode));
   });
 }
 

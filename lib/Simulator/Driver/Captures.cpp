@@ -20,11 +20,17 @@ void Captures::forbid(const CapturePoint &point, Status status,
   fail(status, why);
 }
 
+Captures::Mode &Captures::getThreadMode() {
+  thread_local Mode mode = Global;
+  return mode;
+}
+
 void Captures::checkAllocation() {
+  Mode own = getThreadMode();
   for (const auto &[handle, capture] : captures)
-    if (capture.mode == Global ||
-        (capture.mode == ThreadLocal &&
-         capture.thread == std::this_thread::get_id()))
+    if (capture.thread == std::this_thread::get_id()
+            ? capture.mode != Relaxed && own != Relaxed
+            : capture.mode == Global && own == Global)
       forbid({handle}, Status::CaptureUnsupported,
              "memory cannot be allocated or freed during a capture");
 }
@@ -102,6 +108,15 @@ void Captures::add(Stream &stream, Node node) {
 CapturePoint Captures::getPoint(const Stream &stream) {
   getIntact(stream.point.capture);
   return stream.point;
+}
+
+std::vector<Handle> Captures::getDependencies(const Stream &stream) {
+  const Graph &graph = getIntact(stream.point.capture).graph;
+  std::vector<Handle> handles;
+  handles.reserve(stream.point.nodes.size());
+  for (size_t position : stream.point.nodes)
+    handles.push_back(graph.nodes[position].handle);
+  return handles;
 }
 
 void Captures::wait(Stream &stream, const Event &event) {

@@ -34,6 +34,9 @@ public:
 
   explicit Captures(Machine &machine) : machine(machine) {}
 
+  /// Which captures keep the calling thread from allocating.
+  static Mode &getThreadMode();
+
   void begin(Stream &stream, Mode mode);
   Graph end(Stream &stream);
   State getState(const Stream &stream) const;
@@ -42,6 +45,7 @@ public:
   /// These are for a stream that is capturing.
   void add(Stream &stream, Node node);
   CapturePoint getPoint(const Stream &stream);
+  std::vector<Handle> getDependencies(const Stream &stream);
   /// For a stream that is capturing, or an event that was captured.
   void wait(Stream &stream, const Event &event);
 

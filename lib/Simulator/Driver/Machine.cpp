@@ -214,6 +214,7 @@ Clock Machine::getClock(Handle context) const {
 }
 
 void Machine::waitFor(const Clock &clock, bool polls) {
+  hostWaits += !polls;
   if (!timeline.isStalled(clock))
     return timeline.retire(clock);
   if (polls)

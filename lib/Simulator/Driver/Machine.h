@@ -141,6 +141,7 @@ public:
   std::map<Handle, ExecutableGraph> executableGraphs;
   /// In order of first launch.
   std::list<std::pair<std::string, Counters>> counters;
+  uint64_t hostWaits = 0;
 
 private:
   /// Adds what `owner` has, or everything if it is 0.
