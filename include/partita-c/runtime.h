@@ -30,7 +30,7 @@ typedef struct PartitaError PartitaError;
 typedef enum PartitaErrorCode {
   /// An argument does not fit the function, or a kernel refused its data.
   PartitaErrorInvalidArgument = 1,
-  /// The program is damaged, or of another format version.
+  /// The program is damaged.
   PartitaErrorInvalidProgram,
   /// This machine lacks a driver, a device or a CPU feature.
   PartitaErrorUnavailable,
@@ -40,6 +40,8 @@ typedef enum PartitaErrorCode {
   PartitaErrorCancelled,
   /// The process group failed, as it does when another process has ended.
   PartitaErrorProcessGroup,
+  /// The program is of another format version; see partitaOriginRead.
+  PartitaErrorFormatVersion,
 } PartitaErrorCode;
 
 PARTITA_RUNTIME_API PartitaErrorCode
@@ -94,12 +96,17 @@ typedef struct PartitaTensorInfo {
   int32_t device;
   /// Non-zero for an input or weight that a call writes to.
   int32_t mutated;
-  /// A weight may be shard `splitIndex` of `splitCount` equal ones, cut along
-  /// `splitDimension`, which is otherwise -1. Shards share their name, and
-  /// `shape` is that of one. A call passes either the shard, or the whole
-  /// weight in host memory; a shard that is not contiguous in it is copied
-  /// once.
+  /// A tensor may be shard `splitIndex` of `splitCount` equal ones, cut along
+  /// `splitDimension`, which is -1 for a whole tensor or a replica. `shape` is
+  /// that of one part, and a call passes each part. For a shard of a weight it
+  /// may instead pass the whole weight in host memory; a shard that is not
+  /// contiguous in it is copied once.
   int32_t splitDimension, splitIndex, splitCount;
+  /// For an input or output, the function's argument or result that it is, or
+  /// is a part of. The parts of a weight share their name instead.
+  int32_t position;
+  /// Non-zero for a weight that is one of the module's globals.
+  int32_t isGlobal;
 } PartitaTensorInfo;
 
 typedef struct PartitaSymbolInfo {
@@ -114,6 +121,9 @@ typedef struct PartitaSignature {
   const PartitaSymbolInfo *symbols;
   int32_t inputCount, outputCount, weightCount, symbolCount;
   int32_t deviceCount;
+  /// The logical devices that hold or compute anything, ascending.
+  const int32_t *usedDevices;
+  int32_t usedDeviceCount;
 } PartitaSignature;
 
 /// Verifies and copies the contents of a .ptta file. They include native code:
@@ -138,6 +148,21 @@ partitaProgramGetSource(const PartitaProgram *program);
 /// Describes the function at `index`, or returns null past the last one.
 PARTITA_RUNTIME_API const PartitaSignature *
 partitaProgramGetSignature(const PartitaProgram *program, int32_t index);
+
+/// What a program was compiled from, which is enough to compile it again.
+typedef struct PartitaOrigin {
+  const char *target, *chip, *source;
+  /// The compiler's other options, each as "key=value". Version 1 has none.
+  const char *const *options;
+  int32_t optionCount;
+  int32_t formatVersion;
+} PartitaOrigin;
+
+/// Reads the contents of a .ptta file of any format version.
+PARTITA_RUNTIME_API PartitaError *
+partitaOriginRead(const void *data, size_t size, PartitaOrigin **origin);
+
+PARTITA_RUNTIME_API void partitaOriginDestroy(PartitaOrigin *origin);
 
 //===----------------------------------------------------------------------===//
 // Executables

@@ -7,7 +7,9 @@
 
 #include "Runtime/Cuda/Devices.h"
 #include "Runtime/Executable.h"
+#include "Runtime/Handles.h"
 #include "Runtime/Interruption.h"
+#include "Runtime/ProgramReader.h"
 #include "partita-c/runtime.h"
 
 #include <algorithm>
@@ -15,56 +17,30 @@
 
 using namespace partita::runtime;
 
-struct PartitaError : Error {
-  using Error::Error;
-};
-
-struct PartitaProgram {
-  std::shared_ptr<const Program> program;
-};
-
 struct PartitaExecutable : Executable {
   using Executable::Executable;
 };
 
-/// Shared, since there may be no memory to make one.
-static PartitaError outOfMemory(PartitaErrorOutOfMemory,
-                                "the host is out of memory");
-
-/// Runs `body`, and returns what it throws.
-template <typename Body>
-static PartitaError *guard(Body &&body) noexcept {
-  try {
-    try {
-      body();
-      return nullptr;
-    } catch (const Error &error) {
-      return new PartitaError(error.code, error.what());
-    } catch (const std::bad_alloc &) {
-      return &outOfMemory;
-    } catch (const std::exception &error) {
-      return new PartitaError(PartitaErrorUnavailable, error.what());
-    }
-  } catch (const std::bad_alloc &) {
-    return &outOfMemory;
+namespace {
+struct OwnedOrigin : PartitaOrigin {
+  explicit OwnedOrigin(std::string_view file) : origin(readOrigin(file)) {
+    for (const std::string &option : origin.options)
+      optionList.push_back(option.c_str());
+    target = origin.target.c_str();
+    chip = origin.chip.c_str();
+    source = origin.source.c_str();
+    options = optionList.data();
+    optionCount = static_cast<int32_t>(optionList.size());
+    formatVersion = static_cast<int32_t>(readFormatVersion(file));
   }
-}
 
-template <typename T>
-static T &require(T *pointer, std::string_view name) {
-  if (!pointer)
-    failArgument("'", name, "' is null");
-  return *pointer;
-}
+  partita::format::OriginT origin;
+  std::vector<const char *> optionList;
+};
+} // namespace
 
-/// Checks a struct that starts with its own size.
-template <typename T>
-static const T &requireSized(const T *pointer, std::string_view name) {
-  if (require(pointer, name).structSize != sizeof(T))
-    failArgument("the structSize of '", name, "' is ", pointer->structSize,
-                 ", but this runtime expects ", sizeof(T));
-  return *pointer;
-}
+PartitaError partita::runtime::hostOutOfMemory(PartitaErrorOutOfMemory,
+                                               "the host is out of memory");
 
 PartitaErrorCode partitaErrorGetCode(const PartitaError *error) {
   return error->code;
@@ -75,7 +51,7 @@ const char *partitaErrorGetMessage(const PartitaError *error) {
 }
 
 void partitaErrorDestroy(PartitaError *error) {
-  if (error != &outOfMemory)
+  if (error != &hostOutOfMemory)
     delete error;
 }
 
@@ -108,6 +84,19 @@ partitaProgramGetSignature(const PartitaProgram *program, int32_t index) {
   return static_cast<size_t>(index) < functions.size()
              ? &functions[index]->signature
              : nullptr;
+}
+
+PartitaError *partitaOriginRead(const void *data, size_t size,
+                                PartitaOrigin **origin) {
+  return guard([&] {
+    require(origin, "origin") = nullptr;
+    *origin =
+        new OwnedOrigin({static_cast<const char *>(data), data ? size : 0});
+  });
+}
+
+void partitaOriginDestroy(PartitaOrigin *origin) {
+  delete static_cast<OwnedOrigin *>(origin);
 }
 
 PartitaError *partitaExecutableCreate(const PartitaProgram *program,

@@ -19,7 +19,7 @@ public:
            std::vector<Expr> &exprs)
       : step(step), collective(*step.action.AsCollective()), devices(devices),
         exprs(exprs), rankCount(devices.size()), zero(makeConstant(0)),
-        partBytes(scale(collective.count,
+        partBytes(scale(collective.counts.front(),
                         dtypes[static_cast<size_t>(collective.dtype)].size)) {}
 
   /// Holds every rank until all have come this far.

@@ -17,7 +17,7 @@
 
 namespace partita::format {
 
-inline constexpr uint32_t formatVersion = 1;
+inline constexpr uint32_t formatVersion = 2;
 
 /// As in PNG, the line endings expose a transfer that treated the file as text.
 inline constexpr std::array<char, 8> magic = {'\x89', 'P',  'T',  'T',

@@ -117,7 +117,8 @@ Stages::Stages(const Function &function) : devices(function.getDeviceCount()) {
         addTransfer(source, destination);
     } else if (const format::CollectiveT *collective =
                    step->action.AsCollective()) {
-      addCollective(function, *collective);
+      if (!function.spansProcesses(step->action))
+        addCollective(function, *collective);
     }
   }
   for (uint32_t device = 0; device < devices.size(); ++device)

@@ -44,6 +44,7 @@ Function::Function(format::FunctionT &format, bool sharedMemory)
     for (uint32_t index = 0; index < tensors->size(); ++index)
       externals.push_back({(*tensors)[index].get(), kind, index});
   indexBuffers();
+  findUsedDevices();
 
   for (uint32_t device = 0; device < getDeviceCount(); ++device)
     lanes.push_back({device, 0});
@@ -92,6 +93,20 @@ void Function::indexBuffers() {
   }
 }
 
+void Function::findUsedDevices() {
+  for (const External &external : externals)
+    usedDevices.push_back(external.tensor->device);
+  for (const Buffer &buffer : buffers)
+    usedDevices.push_back(buffer.device);
+  for (const auto *list : {&format.prepare, &format.steps})
+    for (const auto &step : *list)
+      usedDevices.push_back(static_cast<int32_t>(step->device));
+  std::erase(usedDevices, PARTITA_OFFLOADED);
+  if (usedDevices.empty())
+    usedDevices.push_back(0);
+  sortUnique(usedDevices);
+}
+
 uint32_t Function::findLane(uint32_t device, uint32_t stream) const {
   auto matches = [&](Lane lane) {
     return lane.device == device && lane.stream == stream;
@@ -121,10 +136,13 @@ void Function::addStep(const format::StepT &step, Phase &phase) {
   } else if (const format::CopyT *copy = step.action.AsCopy()) {
     for (uint32_t buffer : {copy->source, copy->destination})
       noteUse(buffer, buffers[copy->destination].device);
-  } else if (const format::ProcessSumT *sum = step.action.AsProcessSum()) {
+  } else if (const format::CollectiveT *collective =
+                 step.action.AsCollective()) {
+    launchSizeCount += collective->counts.size();
+    if (!spansProcesses(step.action))
+      return;
     processSums.push_back(steps.size() - 1);
-    launchSizeCount += sum->counts.size();
-    for (uint32_t buffer : sum->buffers)
+    for (uint32_t buffer : collective->inputs)
       noteUse(buffer, static_cast<int32_t>(step.device));
   }
 }
@@ -137,13 +155,11 @@ Function::indexSteps(const std::vector<std::unique_ptr<format::StepT>> &list,
   for (const auto &step : list) {
     addStep(*step, phase);
     const format::CollectiveT *collective = step->action.AsCollective();
-    if (!collective)
+    if (!collective || spansProcesses(step->action))
       continue;
-    std::vector<uint32_t> devices;
-    for (uint32_t input : collective->inputs)
-      devices.push_back(buffers[input].device);
-    expansions.push_back(
-        expandCollective(*step, devices, sharedMemory, exprs, eventCount));
+    expansions.push_back(expandCollective(*step,
+                                          getChannel(*collective).devices,
+                                          sharedMemory, exprs, eventCount));
     steps.back().expansionSize = expansions.back().size();
     for (const format::StepT &plain : expansions.back())
       addStep(plain, phase);
@@ -180,7 +196,9 @@ void Function::buildSignature() {
          .mutated = tensor.mutated,
          .splitDimension = tensor.split_dim,
          .splitIndex = static_cast<int32_t>(tensor.split_index),
-         .splitCount = static_cast<int32_t>(tensor.split_count)});
+         .splitCount = static_cast<int32_t>(tensor.split_count),
+         .position = static_cast<int32_t>(tensor.position),
+         .isGlobal = tensor.global});
   }
   for (const auto &symbol : format.symbols)
     symbolInfos.push_back({symbol->name.c_str(), symbol->lower, symbol->upper});
@@ -195,7 +213,9 @@ void Function::buildSignature() {
                .outputCount = static_cast<int32_t>(format.outputs.size()),
                .weightCount = static_cast<int32_t>(format.weights.size()),
                .symbolCount = static_cast<int32_t>(format.symbols.size()),
-               .deviceCount = static_cast<int32_t>(getDeviceCount())};
+               .deviceCount = static_cast<int32_t>(getDeviceCount()),
+               .usedDevices = usedDevices.data(),
+               .usedDeviceCount = static_cast<int32_t>(usedDevices.size())};
 }
 
 Program::Program(std::string_view file) : format(readProgram(file)) {

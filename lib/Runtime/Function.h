@@ -66,7 +66,7 @@ public:
     uint32_t lane;
     /// The following step of the same lane and phase.
     uint32_t next = none;
-    /// Where the sizes of a launch, or the counts of a sum over processes,
+    /// Where the sizes of a launch, or the counts of a collective,
     /// start among those of all steps.
     uint32_t firstSize = 0;
     /// Likewise for its buffers.
@@ -98,6 +98,15 @@ public:
   }
   /// Returns the number of lanes if there is no such lane.
   uint32_t findLane(uint32_t device, uint32_t stream) const;
+  const format::ChannelT &
+  getChannel(const format::CollectiveT &collective) const {
+    return *format.channels[collective.channel];
+  }
+  /// Whether `action` is a collective among processes.
+  bool spansProcesses(const format::ActionUnion &action) const {
+    const format::CollectiveT *collective = action.AsCollective();
+    return collective && getChannel(*collective).spans_processes;
+  }
   /// Returns null unless `buffer` is an input, output or weight.
   const External *getExternal(uint32_t buffer) const {
     uint32_t block = buffers[buffer].block;
@@ -120,6 +129,8 @@ public:
   std::vector<uint32_t> statusBuffers;
   /// The size of each device's block of status words.
   std::vector<int64_t> statusBytes;
+  /// The devices with a buffer or a step, ascending; never empty.
+  std::vector<int32_t> usedDevices;
   std::vector<Lane> lanes;
   std::vector<Step> steps;
   Phase prepare, main;
@@ -133,6 +144,7 @@ public:
 
 private:
   void indexBuffers();
+  void findUsedDevices();
   void addStep(const format::StepT &step, Phase &phase);
   Phase indexSteps(const std::vector<std::unique_ptr<format::StepT>> &list,
                    std::vector<format::Expr> &exprs, bool sharedMemory);

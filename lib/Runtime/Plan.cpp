@@ -138,32 +138,24 @@ Plan::Step Plan::planCopy(const format::CopyT &copy,
               checkOffset(copy.destination, copy.destination_offset)};
 }
 
-Plan::Step Plan::planCollective(const format::CollectiveT &collective,
-                                const ExprValues &values) const {
-  using format::CollectiveKind;
-  int64_t bytes = checkSize(values[collective.count]) *
-                  dtypes[static_cast<size_t>(collective.dtype)].size;
-  auto checkRoom = [&](const std::vector<uint32_t> &list, bool holdsAllParts) {
-    for (uint32_t buffer : list)
-      if (buffers[buffer].size / (holdsAllParts ? std::ssize(list) : 1) < bytes)
-        failProgram("a collective overruns buffer ", buffer);
-  };
-  checkRoom(collective.inputs,
-            collective.kind == CollectiveKind::ReduceScatter);
-  checkRoom(collective.outputs, collective.kind == CollectiveKind::AllGather);
-  return {.bytes = bytes};
-}
-
-Plan::Step Plan::planProcessSum(const Function::Step &step,
+Plan::Step Plan::planCollective(const Function::Step &step,
                                 const ExprValues &values) {
-  const format::ProcessSumT &sum = *step.format->action.AsProcessSum();
+  using format::CollectiveKind;
+  const format::CollectiveT &collective = *step.format->action.AsCollective();
+  int64_t rankCount = std::ssize(function.getChannel(collective).devices);
   int64_t total = 0;
-  for (size_t index = 0; index < sum.buffers.size(); ++index) {
-    int64_t count = checkSize(values[sum.counts[index]]);
-    int64_t bytes = count * dtypes[static_cast<size_t>(sum.dtype)].size;
-    if (bytes > buffers[sum.buffers[index]].size)
-      failProgram("an all-reduce overruns buffer ", sum.buffers[index]);
-    launchSizes[step.firstSize + index] = count;
+  for (size_t tensor = 0; tensor < collective.counts.size(); ++tensor) {
+    int64_t count = checkSize(values[collective.counts[tensor]]);
+    int64_t bytes = count * dtypes[static_cast<size_t>(collective.dtype)].size;
+    auto checkRoom = [&](std::span<const uint32_t> list, bool holdsAllParts) {
+      for (uint32_t buffer : list.subspan(tensor * rankCount, rankCount))
+        if (buffers[buffer].size / (holdsAllParts ? rankCount : 1) < bytes)
+          failProgram("a collective overruns buffer ", buffer);
+    };
+    checkRoom(collective.inputs,
+              collective.kind == CollectiveKind::ReduceScatter);
+    checkRoom(collective.outputs, collective.kind == CollectiveKind::AllGather);
+    launchSizes[step.firstSize + tensor] = count;
     total = checkSize(total + bytes);
   }
   return {.bytes = total};
@@ -255,14 +247,14 @@ void Plan::countSteps() {
        ++index) {
     const format::StepT &step = *function.steps[index].format;
     if (const format::CollectiveT *collective = step.action.AsCollective()) {
-      for (uint32_t input : collective->inputs)
-        ++statistics[function.buffers[input].device]
-                    [PartitaStatisticCollectives];
+      const format::ChannelT &channel = function.getChannel(*collective);
+      for (uint32_t device : channel.devices)
+        ++statistics[device][channel.spans_processes
+                                 ? PartitaStatisticProcessSums
+                                 : PartitaStatisticCollectives];
       index += function.steps[index].expansionSize;
       continue;
     }
-    if (step.action.AsProcessSum())
-      ++statistics[step.device][PartitaStatisticProcessSums];
     if (!steps[index].hasWork)
       continue;
     const format::CopyT *copy = step.action.AsCopy();
@@ -298,11 +290,8 @@ void Plan::update(const Shapes &shapes) {
       steps[index] = planLaunch(step, values);
     else if (const format::CopyT *copy = step.format->action.AsCopy())
       steps[index] = planCopy(*copy, values);
-    else if (const format::CollectiveT *collective =
-                 step.format->action.AsCollective())
-      steps[index] = planCollective(*collective, values);
-    else if (step.format->action.AsProcessSum())
-      steps[index] = planProcessSum(step, values);
+    else if (step.format->action.AsCollective())
+      steps[index] = planCollective(step, values);
   }
   std::ranges::fill(statistics, DeviceStatistics{});
   countMemory();

@@ -34,7 +34,7 @@ public:
     uint32_t variant = 0;
     std::array<int64_t, 3> grid = {1, 1, 1};
     /// The scratch of a launch, the size of a copy, or that of a collective's
-    /// `count` elements.
+    /// `counts`.
     int64_t bytes = 0;
     int64_t sourceOffset = 0, destinationOffset = 0;
   };
@@ -86,9 +86,7 @@ private:
                    std::span<const int64_t> sizes);
   Step planLaunch(const Function::Step &step, const ExprValues &values);
   Step planCopy(const format::CopyT &copy, const ExprValues &values) const;
-  Step planCollective(const format::CollectiveT &collective,
-                      const ExprValues &values) const;
-  Step planProcessSum(const Function::Step &step, const ExprValues &values);
+  Step planCollective(const Function::Step &step, const ExprValues &values);
   std::optional<LibraryStep> planProduct(const Function::Step &step);
   /// Adds to the device's arena, unless that would break its limit.
   void planProducts(uint32_t device);

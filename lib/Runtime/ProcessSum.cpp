@@ -14,11 +14,11 @@ namespace partita::runtime {
 ProcessSum::ProcessSum(const Invocation &invocation, uint32_t step)
     : group(invocation.processGroup) {
   const Function::Step &own = invocation.function.steps[step];
-  const format::ProcessSumT &sum = *own.format->action.AsProcessSum();
+  const format::CollectiveT &sum = *own.format->action.AsCollective();
   dtype = static_cast<PartitaDType>(sum.dtype);
   device = static_cast<int32_t>(own.format->device);
   sizes = invocation.plan.launchSizes.data() + own.firstSize;
-  for (uint32_t buffer : sum.buffers)
+  for (uint32_t buffer : sum.inputs)
     tensors.push_back(invocation.getAddress(buffer));
 }
 

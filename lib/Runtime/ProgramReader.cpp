@@ -56,12 +56,16 @@ static void unpack(std::string_view file,
   flatbuffers::GetRoot<Root>(aligned.data())->UnPackTo(&root);
 }
 
+uint32_t readFormatVersion(std::string_view file) {
+  return readHeader(file).version;
+}
+
 std::unique_ptr<format::ProgramT> readProgram(std::string_view file) {
-  uint32_t version = readHeader(file).version;
+  uint32_t version = readFormatVersion(file);
   if (version != format::formatVersion)
-    failProgram("it has format version ", version, ", but this runtime reads ",
-                format::formatVersion,
-                "; pass it to partita-compile to compile it again");
+    fail(PartitaErrorFormatVersion, "the program has format version ", version,
+         ", but this runtime reads ", format::formatVersion,
+         "; compile it again with 'partita-compile OLD.ptta -o NEW.ptta'");
   auto program = std::make_unique<format::ProgramT>();
   unpack<format::Program>(file, *program);
   verify(*program);
@@ -71,6 +75,8 @@ std::unique_ptr<format::ProgramT> readProgram(std::string_view file) {
 format::OriginT readOrigin(std::string_view file) {
   format::OriginT origin;
   unpack<format::Origin>(file, origin);
+  if (readFormatVersion(file) == 1)
+    origin.options.clear();
   return origin;
 }
 

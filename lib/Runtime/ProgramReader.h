@@ -18,6 +18,8 @@ namespace partita::runtime {
 /// Whether `file` starts as a .ptta file does, even a damaged one.
 bool looksLikeProgram(std::string_view file);
 
+uint32_t readFormatVersion(std::string_view file);
+
 /// Returns the program in `file`, with every index in it checked.
 std::unique_ptr<format::ProgramT> readProgram(std::string_view file);
 

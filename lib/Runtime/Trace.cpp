@@ -34,7 +34,7 @@ static std::vector<Interval> layOutInOrder(const Function &function) {
       events[record->event] = now;
     } else if (const format::WaitT *wait = action.AsWait()) {
       now = std::max(now, events[wait->event]);
-    } else if (!action.AsCollective()) {
+    } else if (!action.AsCollective() || function.spansProcesses(action)) {
       times[index] = {now, now + 1};
       ++now;
     }
@@ -47,9 +47,8 @@ static std::string describe(const Function &function,
   if (const format::LaunchT *launch = action.AsLaunch())
     return function.format.kernels[launch->kernel]->name;
   if (const format::CollectiveT *collective = action.AsCollective())
-    return format::EnumNameCollectiveKind(collective->kind);
-  if (action.AsProcessSum())
-    return "AllReduce among processes";
+    return concat(format::EnumNameCollectiveKind(collective->kind),
+                  function.spansProcesses(action) ? " among processes" : "");
   const format::CopyT &copy = *action.AsCopy();
   int32_t source = function.buffers[copy.source].device;
   int32_t destination = function.buffers[copy.destination].device;

@@ -64,12 +64,14 @@ private:
   int32_t getDevice(const BufferT &buffer) const;
   void checkWritable(const BufferT &buffer) const;
   void checkKernel(uint32_t kernel, const std::vector<uint32_t> &sizes) const;
-  void verifyCollective(const CollectiveT &collective, bool inPrepare) const;
+  void verifyCollective(const CollectiveT &collective, uint32_t device,
+                        bool inPrepare) const;
   void verifyLaunch(const LaunchT &launch, uint32_t device,
                     bool inPrepare) const;
   void verifyCopy(const CopyT &copy, bool inPrepare) const;
-  void verifyProcessSum(const ProcessSumT &sum, uint32_t device,
-                        bool inPrepare) const;
+  void verifyChannel(const ChannelT &channel) const;
+  void verifyPositions(const std::vector<std::unique_ptr<TensorT>> &) const;
+  void verifyGlobalPart(const TensorT &part) const;
   void verifySteps(const std::vector<std::unique_ptr<StepT>> &steps,
                    bool inPrepare) const;
 
@@ -119,6 +121,27 @@ void FunctionVerifier::verifyTensors(
     else if (tensor->mutated)
       failProgram("offloaded weight '", tensor->name, "' is written to");
   }
+}
+
+void FunctionVerifier::verifyPositions(
+    const std::vector<std::unique_ptr<TensorT>> &tensors) const {
+  int64_t last = -1;
+  for (const auto &tensor : tensors) {
+    if (tensor->position != last && tensor->position != last + 1)
+      failProgram("an input or output at position ", tensor->position,
+                  " is out of order");
+    last = tensor->position;
+  }
+}
+
+void FunctionVerifier::verifyGlobalPart(const TensorT &part) const {
+  auto matches = [&](const std::unique_ptr<GlobalT> &global) {
+    return global->name == part.name && global->dtype == part.dtype &&
+           global->shape.size() == part.shape.size();
+  };
+  if (std::ranges::none_of(program.globals, matches))
+    failProgram("it declares no global of the name and type of '", part.name,
+                "'");
 }
 
 void FunctionVerifier::verifyBuffer(const BufferT &buffer) const {
@@ -228,53 +251,62 @@ void FunctionVerifier::verifyCopy(const CopyT &copy, bool inPrepare) const {
   checkWritable(getBuffer(copy.destination, inPrepare));
 }
 
+void FunctionVerifier::verifyChannel(const ChannelT &channel) const {
+  size_t count = channel.devices.size();
+  if (count == 0 ||
+      count > (channel.spans_processes ? 1 : function.device_count))
+    failProgram("a channel has ", count, " devices");
+  for (uint32_t device : channel.devices) {
+    checkIndex(device, function.device_count, "device");
+    if (std::ranges::count(channel.devices, device) > 1)
+      failProgram("a channel lists device ", device, " twice");
+  }
+}
+
 void FunctionVerifier::verifyCollective(const CollectiveT &collective,
-                                        bool inPrepare) const {
+                                        uint32_t device, bool inPrepare) const {
+  checkIndex(collective.channel, function.channels.size(), "channel");
+  const ChannelT &channel = *function.channels[collective.channel];
+  const std::vector<uint32_t> &devices = channel.devices;
   if (collective.kind > CollectiveKind::MAX)
     failProgram("a collective is of an unknown kind");
   checkIndex(static_cast<int64_t>(collective.dtype), dtypes.size(),
              "element type");
-  checkExpr(collective.count);
-  bool reduces = collective.kind != CollectiveKind::AllGather;
-  if (reduces)
-    checkKernel(collective.kernel, collective.sizes);
+  for (uint32_t count : collective.counts)
+    checkExpr(count);
+  if (!std::ranges::count(devices, device))
+    failProgram("a collective is a step of device ", device,
+                ", which its channel lacks");
 
-  size_t rankCount = collective.inputs.size();
-  if (rankCount == 0 || rankCount > function.device_count)
-    failProgram("a collective has ", rankCount, " ranks");
-  auto checkWritten = [&](const std::vector<uint32_t> &buffers) {
-    if (buffers.size() != rankCount)
-      failProgram("a collective lacks a buffer for some rank");
-    for (size_t rank = 0; rank < rankCount; ++rank) {
-      const BufferT &buffer = getBuffer(buffers[rank], inPrepare);
-      checkWritable(buffer);
-      if (getDevice(buffer) !=
-          getDevice(getBuffer(collective.inputs[rank], inPrepare)))
-        failProgram("rank ", rank,
-                    " of a collective has buffers on two devices");
+  auto checkBuffers = [&](const std::vector<uint32_t> &list, bool isWritten) {
+    if (list.size() != collective.counts.size() * devices.size())
+      failProgram("a collective lacks a buffer for some rank or tensor");
+    for (size_t index = 0; index < list.size(); ++index) {
+      const BufferT &buffer = getBuffer(list[index], inPrepare);
+      if (isWritten)
+        checkWritable(buffer);
+      int64_t own = devices[index % devices.size()], home = getDevice(buffer);
+      if (home != own)
+        failProgram("a collective on device ", own, " uses a buffer of device ",
+                    home);
     }
   };
-  checkWritten(collective.outputs);
-  if (reduces && program.target != "host")
-    checkWritten(collective.scratch);
-}
-
-void FunctionVerifier::verifyProcessSum(const ProcessSumT &sum, uint32_t device,
-                                        bool inPrepare) const {
-  if (inPrepare)
-    failProgram("a step that prepares weights sums over processes");
-  checkIndex(static_cast<int64_t>(sum.dtype), dtypes.size(), "element type");
-  if (sum.counts.size() != sum.buffers.size())
-    failProgram("an all-reduce has counts for only some buffers");
-  for (uint32_t count : sum.counts)
-    checkExpr(count);
-  for (uint32_t index : sum.buffers) {
-    const BufferT &buffer = getBuffer(index, inPrepare);
-    checkWritable(buffer);
-    if (int64_t home = getDevice(buffer); home != device)
-      failProgram("an all-reduce on device ", device,
-                  " uses a buffer of device ", home);
+  checkBuffers(collective.inputs, /*isWritten=*/false);
+  checkBuffers(collective.outputs, /*isWritten=*/true);
+  if (channel.spans_processes) {
+    if (inPrepare || collective.kind != CollectiveKind::AllReduce ||
+        collective.inputs != collective.outputs)
+      failProgram("a collective among processes must be an all-reduce in "
+                  "place, and cannot prepare weights");
+    return;
   }
+  if (collective.counts.size() != 1)
+    failProgram("a collective within a process needs exactly one tensor");
+  if (collective.kind == CollectiveKind::AllGather)
+    return;
+  checkKernel(collective.kernel, collective.sizes);
+  if (program.target != "host")
+    checkBuffers(collective.scratch, /*isWritten=*/true);
 }
 
 void FunctionVerifier::verifySteps(
@@ -288,9 +320,7 @@ void FunctionVerifier::verifySteps(
     } else if (const CopyT *copy = step->action.AsCopy()) {
       verifyCopy(*copy, inPrepare);
     } else if (const CollectiveT *collective = step->action.AsCollective()) {
-      verifyCollective(*collective, inPrepare);
-    } else if (const ProcessSumT *sum = step->action.AsProcessSum()) {
-      verifyProcessSum(*sum, step->device, inPrepare);
+      verifyCollective(*collective, step->device, inPrepare);
     } else if (const RecordT *record = step->action.AsRecord()) {
       checkIndex(record->event, recorded.size(), "event");
       if (recorded[record->event])
@@ -320,6 +350,13 @@ void FunctionVerifier::verify() {
   verifyTensors(function.inputs, /*mayOffload=*/false);
   verifyTensors(function.outputs, /*mayOffload=*/false);
   verifyTensors(function.weights, /*mayOffload=*/true);
+  verifyPositions(function.inputs);
+  verifyPositions(function.outputs);
+  for (const auto &weight : function.weights)
+    if (weight->global)
+      verifyGlobalPart(*weight);
+  for (const auto &channel : function.channels)
+    verifyChannel(*channel);
   for (const auto &buffer : function.buffers)
     verifyBuffer(*buffer);
   for (const auto &kernel : function.kernels)
@@ -328,9 +365,23 @@ void FunctionVerifier::verify() {
   verifySteps(function.steps, /*inPrepare=*/false);
 }
 
+static void verifyGlobal(const GlobalT &global) {
+  checkIndex(static_cast<int64_t>(global.dtype), dtypes.size(), "element type");
+  auto dtype = static_cast<PartitaDType>(global.dtype);
+  std::optional<int64_t> bytes = getByteSize(global.shape, dtype);
+  if (!bytes || global.shape.size() > maxRank)
+    failProgram("global '", global.name, "' has an impossible shape");
+  int64_t given = std::ssize(global.value);
+  if (given != 0 && given != dtypes[dtype].size && given != *bytes)
+    failProgram("the value of global '", global.name, "' has ", given,
+                " bytes, but its type has ", *bytes);
+}
+
 void verify(const ProgramT &program) {
   if (program.target != "host" && program.target != "cuda")
     failProgram("its target is neither 'host' nor 'cuda'");
+  for (const auto &global : program.globals)
+    verifyGlobal(*global);
   for (const auto &function : program.functions)
     FunctionVerifier(program, *function).verify();
 }

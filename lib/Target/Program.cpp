@@ -78,6 +78,7 @@ private:
                                                ExprTable &own);
   std::vector<uint32_t> getSizeArguments(kernel::EntryOp entry);
   format::CollectiveT getCollective(schedule::CollectiveOp first);
+  uint32_t getChannel(const format::ChannelT &channel);
   void noteDevice(int64_t device) {
     arenaSizes.resize(std::max<size_t>(arenaSizes.size(), device + 1));
   }
@@ -103,6 +104,8 @@ void FunctionWriter::writeTensor(
   buffer.index = tensors.size();
   format::TensorT &tensor = append(tensors);
   tensor.name = name;
+  if (kind != BufferKind::Weight)
+    tensor.position = buffer.index;
   tensor.dtype = getDType(type.getElementType());
   tensor.shape = exprs.addAll(getSizes(type));
   tensor.device = buffer.device;
@@ -221,19 +224,31 @@ std::vector<uint32_t> FunctionWriter::getSizeArguments(kernel::EntryOp entry) {
   return sizes;
 }
 
+uint32_t FunctionWriter::getChannel(const format::ChannelT &channel) {
+  for (auto [index, known] : llvm::enumerate(function.channels))
+    if (known->axis == channel.axis && known->devices == channel.devices &&
+        known->spans_processes == channel.spans_processes)
+      return index;
+  append(function.channels) = channel;
+  return function.channels.size() - 1;
+}
+
 format::CollectiveT
 FunctionWriter::getCollective(schedule::CollectiveOp first) {
   format::CollectiveT collective;
   // The two enumerations list the kinds in the same order.
   collective.kind = static_cast<format::CollectiveKind>(first.getKind());
   collective.dtype = getDType(first.getElement());
-  collective.count = exprs.add(first.getCount());
+  collective.counts = {exprs.add(first.getCount())};
+  format::ChannelT channel;
   for (schedule::CollectiveOp part : first.getParts()) {
+    channel.devices.push_back(part.getDevice());
     collective.inputs.push_back(buffers.lookup(part.getInput()));
     collective.outputs.push_back(buffers.lookup(part.getWrites().front()));
     if (part.getKernel())
       collective.scratch.push_back(buffers.lookup(part.getWrites().back()));
   }
+  collective.channel = getChannel(channel);
   if (std::optional<StringRef> name = first.getKernel()) {
     auto entry = symbols.lookup<kernel::EntryOp>(*name);
     collective.kernel = getKernel(entry);
@@ -268,10 +283,15 @@ void FunctionWriter::writeStep(schedule::StepOp op, format::StepT &step) {
         step.action.Set(getCollective(first));
       })
       .Case([&](schedule::AllReduceOp reduceOp) {
-        format::ProcessSumT sum;
+        format::ChannelT channel;
+        channel.devices = {step.device};
+        channel.spans_processes = true;
+        format::CollectiveT sum;
+        sum.channel = getChannel(channel);
         sum.dtype = getDType(reduceOp.getElement());
         for (Value buffer : reduceOp.getBuffers())
-          sum.buffers.push_back(buffers.lookup(buffer));
+          sum.inputs.push_back(buffers.lookup(buffer));
+        sum.outputs = sum.inputs;
         sum.counts = exprs.addAll(reduceOp.getCounts());
         step.action.Set(std::move(sum));
       })

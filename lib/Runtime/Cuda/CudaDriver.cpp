@@ -73,9 +73,8 @@ CudaDriver::CudaDriver(const Api &api, const format::ProgramT &program,
     }
   }
   for (const Function::Step &step : function.steps)
-    if (const format::CollectiveT *collective =
-            step.format->action.AsCollective())
-      findNcclGroup(*collective);
+    if (step.expansionSize)
+      findNcclGroup(*step.format->action.AsCollective());
 }
 
 void CudaDriver::bindDevices(const format::ProgramT &program,

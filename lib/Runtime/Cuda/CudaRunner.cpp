@@ -214,13 +214,13 @@ uint32_t CudaRunner::issueStep(const Invocation &invocation,
     recorded[record->event] = &event;
   } else if (const format::WaitT *wait = action.AsWait()) {
     stream.wait(current, *recorded[wait->event]);
+  } else if (function.spansProcesses(action)) {
+    issueTimed([&] { sumOverProcesses(invocation, current, index); });
   } else if (const format::CollectiveT *collective = action.AsCollective()) {
     if (NcclGroup *group = driver.getNcclGroup(*collective)) {
       issueTimed([&] { communicate(invocation, current, index, *group); });
       index += step.expansionSize;
     }
-  } else if (action.AsProcessSum()) {
-    issueTimed([&] { sumOverProcesses(invocation, current, index); });
   } else if (invocation.plan.steps[index].hasWork) {
     issueTimed([&] {
       action.AsLaunch() ? launch(invocation, current, index)

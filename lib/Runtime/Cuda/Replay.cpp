@@ -72,10 +72,11 @@ bool Replay::fitsInGraph(const Invocation &invocation, uint32_t index) const {
   const format::ActionUnion &action = function.steps[index].format->action;
   // With several GPUs in a process, NCCL can deadlock in a graph.
   if (const format::CollectiveT *collective = action.AsCollective())
-    return !driver.getNcclGroup(*collective);
+    return !function.spansProcesses(action) &&
+           !driver.getNcclGroup(*collective);
   const format::CopyT *copy = action.AsCopy();
   if (!copy || !invocation.plan.steps[index].hasWork)
-    return !action.AsProcessSum();
+    return true;
   int32_t source = function.buffers[copy->source].device;
   if (source == PARTITA_OFFLOADED)
     return false;
@@ -97,7 +98,7 @@ Replay::findRuns(const Invocation &invocation) const {
     const Function::Step &step = function.steps[index];
     const format::ActionUnion &action = step.format->action;
     bool fits = fitsInGraph(invocation, index);
-    if (action.AsCollective() && !fits) {
+    if (step.expansionSize && !fits) {
       std::ranges::for_each(open, close);
       index += step.expansionSize;
     } else if (fits && (action.AsLaunch() || action.AsCopy())) {

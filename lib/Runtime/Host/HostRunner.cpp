@@ -189,7 +189,7 @@ void HostRunner::advance(Queue &queue) {
         queue.blocker = wait->event;
         return;
       }
-    } else if (action.AsProcessSum()) {
+    } else if (function.spansProcesses(action)) {
       // The queue is no longer this thread's once the flag is set.
       std::atomic<bool> &arrival = arrivals[queue.step];
       arrival = true;

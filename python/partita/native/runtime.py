@@ -47,6 +47,8 @@ class _TensorInfo(ctypes.Structure):
         ("splitDimension", c_int32),
         ("splitIndex", c_int32),
         ("splitCount", c_int32),
+        ("position", c_int32),
+        ("isGlobal", c_int32),
     )
 
 
@@ -66,6 +68,8 @@ class _Signature(ctypes.Structure):
         ("weightCount", c_int32),
         ("symbolCount", c_int32),
         ("deviceCount", c_int32),
+        ("usedDevices", POINTER(c_int32)),
+        ("usedDeviceCount", c_int32),
     )
 
 

@@ -99,9 +99,10 @@ uint32_t ProgramBuilder::addBuffer(BufferT buffer) {
 uint32_t ProgramBuilder::addTensor(BufferKind kind,
                                    std::vector<std::unique_ptr<TensorT>> &list,
                                    int32_t device) {
-  append(list) = {.dtype = DType::F32, .shape = {n}, .device = device};
-  return addBuffer(
-      {.kind = kind, .index = static_cast<uint32_t>(list.size() - 1)});
+  uint32_t index = list.size();
+  append(list) = {
+      .dtype = DType::F32, .shape = {n}, .device = device, .position = index};
+  return addBuffer({.kind = kind, .index = index});
 }
 
 uint32_t ProgramBuilder::input(int32_t device, bool mutated) {
@@ -177,17 +178,22 @@ uint32_t ProgramBuilder::addKernel(const std::string &name) {
 
 void ProgramBuilder::collective(CollectiveKind kind,
                                 const std::vector<uint32_t> &inputs,
-                                const std::vector<uint32_t> &outputs) {
-  CollectiveT action{.kind = kind,
+                                const std::vector<uint32_t> &outputs,
+                                int32_t firstDevice) {
+  CollectiveT action{.channel = static_cast<uint32_t>(function.channels.size()),
+                     .kind = kind,
                      .dtype = DType::F32,
-                     .count = n,
+                     .counts = {n},
                      .inputs = inputs,
                      .outputs = outputs,
                      .kernel = addKernel("add"),
                      .sizes = {n}};
-  for (int32_t rank = 0; rank < std::ssize(inputs); ++rank)
-    action.scratch.push_back(temporary(rank, std::ssize(inputs)));
-  addStep({0}, std::move(action));
+  ChannelT &channel = append(function.channels);
+  for (int32_t rank = 0; rank < std::ssize(inputs); ++rank) {
+    channel.devices.push_back(firstDevice + rank);
+    action.scratch.push_back(temporary(firstDevice + rank, std::ssize(inputs)));
+  }
+  addStep({channel.devices.front()}, std::move(action));
 }
 
 void ProgramBuilder::launch(Lane lane, const std::string &kernel,
@@ -206,9 +212,14 @@ void ProgramBuilder::copy(Lane lane, uint32_t source, uint32_t destination) {
 
 void ProgramBuilder::sumOverProcesses(Lane lane,
                                       const std::vector<uint32_t> &buffers) {
-  addStep(lane, format::ProcessSumT{.dtype = format::DType::F32,
-                                    .buffers = buffers,
-                                    .counts = std::vector(buffers.size(), n)});
+  addStep(lane, CollectiveT{.channel =
+                                static_cast<uint32_t>(function.channels.size()),
+                            .dtype = DType::F32,
+                            .counts = std::vector(buffers.size(), n),
+                            .inputs = buffers,
+                            .outputs = buffers});
+  append(function.channels) = {.devices = {lane.device},
+                               .spans_processes = true};
 }
 
 void ProgramBuilder::order(Lane earlier, Lane later) {

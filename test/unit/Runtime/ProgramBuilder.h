@@ -45,10 +45,12 @@ public:
               std::vector<uint32_t> buffers,
               const std::vector<uint32_t> &sizes = {});
   void copy(Lane lane, uint32_t source, uint32_t destination);
-  /// Adds a collective over n elements. Reductions need exactly two ranks.
+  /// Adds a collective over n elements and consecutive devices. Reductions need
+  /// exactly two ranks.
   void collective(format::CollectiveKind kind,
                   const std::vector<uint32_t> &inputs,
-                  const std::vector<uint32_t> &outputs);
+                  const std::vector<uint32_t> &outputs,
+                  int32_t firstDevice = 0);
   void sumOverProcesses(Lane lane, const std::vector<uint32_t> &buffers);
   /// Makes `later` wait for what `earlier` has been given so far.
   void order(Lane earlier, Lane later);

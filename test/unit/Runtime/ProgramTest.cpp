@@ -6,7 +6,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "Harness.h"
-#include "Runtime/ProgramReader.h"
 
 #include <functional>
 #include <random>
@@ -55,7 +54,10 @@ TEST_F(ProgramTest, RefusesEveryTruncationAndFlippedByte) {
   for (size_t position = 0; position < file.size(); ++position) {
     std::string damaged = file;
     damaged[position] ^= 0x10;
-    ASSERT_TRUE(contains(load(damaged), "invalid program: ")) << position;
+    bool isVersion = position / 4 == offsetof(format::Header, version) / 4;
+    ASSERT_TRUE(contains(load(damaged),
+                         isVersion ? "format version" : "invalid program: "))
+        << position;
     ASSERT_TRUE(contains(load(file.substr(0, position)), "invalid program: "))
         << position;
   }
@@ -79,12 +81,62 @@ TEST_F(ProgramTest, SurvivesRandomPayloads) {
   EXPECT_GT(refused, 10000);
 }
 
-TEST_F(ProgramTest, AnotherVersionStillGivesItsSource) {
-  std::string file = format::serialize(buildTwoStages("sim").program);
-  file[offsetof(format::Header, version)] = 0;
-  EXPECT_TRUE(
-      contains(load(file), "format version 0, but this runtime reads 1"));
-  EXPECT_EQ(runtime::readOrigin(file).source, "the source");
+TEST_F(ProgramTest, AnotherVersionStillGivesItsOrigin) {
+  ProgramBuilder b = buildTwoStages("sim");
+  b.program.options = {"freeze=true"};
+  std::string file = format::serialize(b.program);
+  for (char version : {1, 3}) {
+    file[offsetof(format::Header, version)] = version;
+    PartitaProgram *program = nullptr;
+    PartitaError *error =
+        partitaProgramLoad(file.data(), file.size(), &program);
+    ASSERT_NE(error, nullptr);
+    EXPECT_EQ(partitaErrorGetCode(error), PartitaErrorFormatVersion);
+    EXPECT_TRUE(
+        contains(consume(error), "but this runtime reads 2; compile it again"));
+
+    PartitaOrigin *origin = nullptr;
+    ASSERT_EQ(consume(partitaOriginRead(file.data(), file.size(), &origin)),
+              "");
+    EXPECT_EQ(origin->formatVersion, version);
+    EXPECT_STREQ(origin->target, "cuda");
+    EXPECT_STREQ(origin->source, "the source");
+    EXPECT_EQ(std::vector<std::string>(origin->options,
+                                       origin->options + origin->optionCount),
+              version == 1 ? std::vector<std::string>() : b.program.options);
+    partitaOriginDestroy(origin);
+  }
+}
+
+TEST_F(ProgramTest, NamesEachMistakeInChannelsAndGlobals) {
+  auto check = [](auto damage, const char *message) {
+    ProgramBuilder b("sim", 3);
+    b.collective(format::CollectiveKind::AllReduce, {b.input(0), b.input(1)},
+                 {b.output(0), b.output(1)});
+    b.weight("count", 0);
+    b.function.weights[0]->global = true;
+    format::GlobalT global{
+        .name = "count", .dtype = format::DType::F32, .shape = {4}};
+    damage(b.function, global);
+    b.program.globals.push_back(std::make_unique<format::GlobalT>(global));
+    EXPECT_TRUE(contains(load(format::serialize(b.program)), message));
+  };
+  check([](auto &f, auto &) { f.channels.clear(); }, "channel 0 is out of");
+  check([](auto &f, auto &) { f.channels[0]->devices[1] = 0; },
+        "a channel lists device 0 twice");
+  check([](auto &f, auto &) { f.channels[0]->devices[1] = 2; },
+        "a collective on device 2 uses a buffer of device 1");
+  check([](auto &f, auto &) { f.channels[0]->spans_processes = true; },
+        "a channel has 2 devices");
+  check([](auto &f, auto &) { f.steps[0]->device = 2; },
+        "a step of device 2, which its channel lacks");
+  check([](auto &f, auto &) { f.inputs[1]->position = 2; },
+        "position 2 is out of order");
+  check([](auto &, auto &g) { g.name = "other"; },
+        "no global of the name and type of 'count'");
+  check([](auto &, auto &g) { g.shape = {-1}; }, "has an impossible shape");
+  check([](auto &, auto &g) { g.value.resize(8); },
+        "has 8 bytes, but its type has 16");
 }
 
 TEST_F(ProgramTest, NamesEachMistakeInASchedule) {
