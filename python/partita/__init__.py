@@ -3,8 +3,8 @@
 from partita.errors import Error
 from partita.execution.history import last_report
 from partita.explanation import explain
-from partita.exporting import export
+from partita.exporting import Call, export
 from partita.module import compile
 from partita.training.step import compile_step
 
-__all__ = ["Error", "compile", "compile_step", "explain", "export", "last_report"]
+__all__ = ["Call", "Error", "compile", "compile_step", "explain", "export", "last_report"]

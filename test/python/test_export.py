@@ -52,12 +52,44 @@ def test_the_signature_is_the_calls_tensors_in_order(one_target, tmp_path):
     [
         (torch.linalg.svdvals, "not supported:\n.*svd"),
         (nn.Dropout(), "random numbers"),
-        (nn.BatchNorm1d(3), "writes to"),
         (lambda x: x if x.sum() > 0 else -x, "cannot export the model"),
     ],
-    ids=["operator", "random", "mutation", "branch"],
+    ids=["operator", "random", "branch"],
 )
 def test_a_refused_export_writes_nothing(model, message, tmp_path):
     with pytest.raises(partita.Error, match=message):
         partita.export(model, (torch.randn(3, 3),), path=tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def _export_linear(folder, width=4):
+    partita.export(nn.Linear(4, width), (torch.ones(1, 4),), path=folder)
+
+
+@pytest.mark.parametrize("shard_size", ["1GB", "10KB"], ids=["one file", "sharded"])
+def test_a_checkpoint_is_neither_replaced_nor_hidden(shard_size, tmp_path):
+    _export_linear(tmp_path)
+    build("llama")[0].save_pretrained(tmp_path, max_shard_size=shard_size)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(partita.Error, match="a checkpoint that export did not write"):
+        _export_linear(tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_weights_without_metadata_are_replaced_only_beside_their_program(tmp_path):
+    _export_linear(tmp_path)
+    file = tmp_path / "model.safetensors"
+    weights = safetensors.torch.load(file.read_bytes())
+    safetensors.torch.save_file(weights, file)
+    _export_linear(tmp_path, width=3)
+    _export_linear(tmp_path, width=2)
+    assert safetensors.torch.load_file(file)["bias"].shape == (2,)
+    safetensors.torch.save_file(weights | {"other": torch.ones(1)}, file)
+    with pytest.raises(partita.Error, match="did not write"):
+        _export_linear(tmp_path)
+
+
+def test_the_files_have_the_usual_permissions(tmp_path):
+    _export_linear(tmp_path)
+    (tmp_path / "other").touch()
+    assert len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1

@@ -1,16 +1,13 @@
 """Keeps sizes symbolic where PyTorch would needlessly fix them, and fixes those that must be."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, fx
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.utils._sympy.functions import Min
 
 from partita.importer.sizes import hint
 
@@ -38,20 +35,6 @@ def fix_settings(graph: fx.Graph) -> None:
                 fx.map_arg(value, fixed) if argument.name in names else value
                 for argument, value in zip(operator._schema.arguments, node.args)
             )
-
-
-def minima_simplified() -> contextlib.AbstractContextManager[object]:
-    """PyTorch 2.11 cannot tell that min(8 n, 16 n) is 8 n, and so refuses a range for n."""
-    if torch.__version__ >= "2.13":
-        return contextlib.nullcontext()
-    original = Min._find_localzeros
-
-    def candidates(values: Iterable[Any], **options: Any) -> Any:
-        terms = set(values)
-        kept = [a for a in terms if not any((a - b).is_positive for b in terms)]
-        return original(kept, **options)
-
-    return mock.patch.object(Min, "_find_localzeros", staticmethod(candidates))
 
 
 def _dimensions_taken(entry: Any) -> int:

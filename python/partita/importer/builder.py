@@ -19,6 +19,7 @@ from partita.importer.syntax import (
     element_type,
     number_attribute,
     quoted,
+    symbol,
 )
 from partita.importer.value import Operand, Scalar, Value
 
@@ -111,13 +112,17 @@ class Builder:
         stored = self._emit(f"weight {quoted(name)}{hint} :", layout.stored_shape, layout.dtype)
         return self._as_seen(stored, layout)
 
+    def read(self, name: str, layout: Layout) -> Value:
+        stored = self._emit(f"read {symbol(name)} :", layout.stored_shape, layout.dtype)
+        return self._as_seen(stored, layout)
+
     def _as_seen(self, stored: Value, layout: Layout) -> Value:
         value = self.transpose(stored, layout.inverse_order)
         self._stored[value] = stored
         return value
 
     def update(self, target: Value, value: Value, layout: Layout) -> None:
-        """`target` is what `argument` or `weight` returned."""
+        """`target` is what `argument`, `weight` or `read` returned."""
         value = self.transpose(self.broadcast(value.to(target.dtype), target.shape), layout.order)
         target = self._stored[target]
         types = f"{target.type}, {value.type}"

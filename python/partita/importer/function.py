@@ -1,7 +1,8 @@
 """Imports a run of nodes as one MLIR function."""
 
 import operator
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -21,13 +22,16 @@ from partita.importer.rules import RULES
 from partita.importer.rules.complex import from_pairs, to_pairs
 from partita.importer.rules.quantized import packed_layout
 from partita.importer.sizes import Declaration, SymbolTable, expression, shape_of
-from partita.importer.syntax import element_type, quoted
+from partita.importer.syntax import element_type, quoted, symbol
 from partita.importer.value import Complex, Value
 
 
 @dataclass(frozen=True)
 class Function:
-    text: str
+    definition: str
+    """What follows the function's name. Its ops end in aliases that number `locations`."""
+    locations: Sequence[str]
+    device_map: DeviceMap
     symbols: Mapping[str, sympy.Expr]
     """The value of each size symbol, in terms of `free_symbols`."""
     free_symbols: Sequence[sympy.Symbol]
@@ -38,6 +42,34 @@ class Function:
     weights: Mapping[str, Layout]
     weight_sources: Mapping[str, fx.Node]
     outputs: Sequence[Layout]
+
+    @property
+    def text(self) -> str:
+        """A module with this function alone, as `@main`."""
+        return module_text({"main": self}, self.device_map)
+
+
+def module_text(
+    functions: Mapping[str, Function], device_map: DeviceMap, declarations: Sequence[str] = ()
+) -> str:
+    """Joins functions, by name, into one module. `declarations` are its globals."""
+    lines = []
+    if device_map:
+        entries = (
+            f"  {quoted(key)} = {device if isinstance(device, int) else quoted(device)}"
+            for key, device in device_map.items()
+        )
+        lines += ["place.device_map [", ",\n".join(entries), "]"]
+    lines += declarations
+
+    numbers: dict[str, int] = {}
+    for name, function in functions.items():
+        pieces = re.split(r"(?<= loc\(#loc)(\d+)(?=\)\n)", function.definition)
+        locations = (function.locations[int(own)] for own in pieces[1::2])
+        pieces[1::2] = [str(numbers.setdefault(location, len(numbers))) for location in locations]
+        lines.append(f"func.func {symbol(name)}{''.join(pieces)}")
+    lines += (f"#loc{number} = loc({location})" for location, number in numbers.items())
+    return "\n".join([*lines, ""])
 
 
 class Model(Protocol):
@@ -66,11 +98,19 @@ class FunctionImporter:
         self._operands: dict[fx.Node, Value] = {}
         self._weights: dict[str, fx.Node] = {}
         self._locations: dict[str, str] = {}
+        self._globals: Collection[str] = ()
 
     def fix_signature(
-        self, inputs: Sequence[fx.Node], symbols: Mapping[sympy.Symbol, Declaration]
+        self,
+        inputs: Sequence[fx.Node],
+        symbols: Mapping[sympy.Symbol, Declaration],
+        global_names: Collection[str] = (),
     ) -> None:
-        """Takes exactly these inputs, used or not, and makes every tensor row-major."""
+        """Takes exactly these inputs, used or not, and makes every tensor row-major.
+
+        The weights in `global_names` are read from the module's globals.
+        """
+        self._globals = global_names
         self._symbols.preset.update(symbols)
         self._is_row_major = True
         for node in inputs:
@@ -96,6 +136,13 @@ class FunctionImporter:
         self.nodes[node] = None
         self.has_updates = True
         return True
+
+    def write(self, target: fx.Node, source: fx.Node) -> None:
+        """Leaves a value in an input or a global of a fixed signature, when the call ends."""
+        self._builder.location = self._locate(source)
+        self._look_up(target)
+        layout = self._operand_layout(target)
+        self._builder.update(self._operands[target], self._result(source), layout)
 
     def add(self, node: fx.Node) -> None:
         """Raises Unsupported if no rule can import the node."""
@@ -165,7 +212,9 @@ class FunctionImporter:
         _check_tensor(fake)
         if node not in self._weight_names:
             return self._builder.argument(node, self._operand_layout(node))
-        self._weights.setdefault(name := self._weight_names[node], node)
+        if (name := self._weight_names[node]) in self._globals:
+            return self._builder.read(name, self._operand_layout(node))
+        self._weights.setdefault(name, node)
         return self._builder.weight(name, self._operand_layout(node), self._model.splits.get(name))
 
     def _operand_layout(self, node: fx.Node) -> Layout:
@@ -188,7 +237,9 @@ class FunctionImporter:
         ]
         used = self._symbols.used
         return Function(
-            text=self._text(results),
+            definition=self._definition(results),
+            locations=list(self._locations),
+            device_map=dict(self._model.device_map),
             symbols={declaration.name: size for size, declaration in used.items()},
             free_symbols=sorted({s for size in used for s in size.free_symbols}, key=str),
             traced_sizes=self._symbols.traced_values(),
@@ -199,18 +250,10 @@ class FunctionImporter:
             outputs=layouts,
         )
 
-    def _text(self, results: Sequence[Value]) -> str:
-        lines = []
-        if self._model.device_map:
-            entries = (
-                f"  {quoted(key)} = {device if isinstance(device, int) else quoted(device)}"
-                for key, device in self._model.device_map.items()
-            )
-            lines += ["place.device_map [", ",\n".join(entries), "]"]
-
+    def _definition(self, results: Sequence[Value]) -> str:
         arguments = ", ".join(f"{value}: {value.type}" for value, _, _ in self._builder.arguments)
         types = ", ".join(result.type for result in results)
-        lines.append(f"func.func @main({arguments}) -> ({types})")
+        lines = [f"({arguments}) -> ({types})"]
         if self._symbols.used:
             symbols = ", ".join(map(str, self._symbols.used.values()))
             lines.append(f"    attributes {{partita.symbols = #partita.symbols<{symbols}>}}")
@@ -219,9 +262,7 @@ class FunctionImporter:
         lines.append(
             f"  return {', '.join(map(str, results))} : {types}" if results else "  return"
         )
-        lines.append("}")
-        lines += (f"{alias} = loc({location})" for location, alias in self._locations.items())
-        return "\n".join([*lines, ""])
+        return "\n".join([*lines, "}"])
 
 
 def _check_tensor(tensor: Any) -> None:

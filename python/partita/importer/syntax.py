@@ -41,6 +41,10 @@ def quoted(text: str) -> str:
     return f'"{"".join(map(escape, text.encode(errors="surrogateescape")))}"'
 
 
+def symbol(name: str) -> str:
+    return f"@{name if name.isascii() and name.isidentifier() else quoted(name)}"
+
+
 def bracketed(items: Iterable[object]) -> str:
     return f"[{', '.join(map(str, items))}]"
 

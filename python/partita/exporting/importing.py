@@ -1,0 +1,144 @@
+"""Imports the traces of a model as one module."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import sympy
+import torch
+from torch import Tensor, fx, nn
+
+from partita.adapters import accelerate, bitsandbytes
+from partita.capture.naming import ModelNames
+from partita.device_map import named_weights
+from partita.errors import Error
+from partita.execution.plan import Plan, list_unsupported, plan_graph
+from partita.exporting.call import BoundCall, Call
+from partita.exporting.sequence import trace_calls
+from partita.exporting.state import LARGEST_EMBEDDED, State
+from partita.exporting.tracing import Trace
+from partita.importer.builder import HostInput
+from partita.importer.function import Function, FunctionImporter, module_text
+from partita.importer.layout import Layout
+from partita.importer.nodes import place_of
+from partita.importer.sizes import Declaration
+from partita.options import Options
+
+
+@dataclass(frozen=True)
+class Module:
+    text: str
+    checkpoint: Mapping[str, Tensor]
+    """The weights, and the first values of the globals that the text leaves out."""
+
+
+def import_calls(model: nn.Module, calls: Mapping[str, Call], options: Options) -> Module:
+    """Needs only the shapes of the weights."""
+    names = ModelNames([model], options)
+    with accelerate.hooks_suspended(model), bitsandbytes.layers_exportable(model):
+        bound = {name: BoundCall(model, call) for name, call in calls.items()}
+        traces = trace_calls(model, bound)
+        weights = named_weights(model)
+    state = State(model, traces.values())
+    for call in bound.values():
+        for argument, _ in call.objects:
+            state.check_argument(argument)
+
+    # A checkpoint has no buffer that is not persistent, so the program keeps the small ones.
+    unsaved = {
+        f"{prefix}.{name}".strip(".")
+        for prefix, module in model.named_modules(remove_duplicate=False)
+        for name in module._non_persistent_buffers_set
+    }
+    weight_names = {
+        id(weight): names.canonical[name]
+        for name, weight in weights.items()
+        if name not in unsaved or weight.is_meta or weight.nbytes > LARGEST_EMBEDDED
+    }
+    functions = {name: _import(trace, state, weight_names, names) for name, trace in traces.items()}
+    declarations, first_values = state.declare(weights.keys() - unsaved)
+    stored = {
+        name: _as_declared(weights[name], layout)
+        for function in functions.values()
+        for name, layout in function.weights.items()
+    }
+    return Module(
+        module_text(functions, names.device_map, declarations), {**stored, **first_values}
+    )
+
+
+def _as_declared(weight: Tensor, layout: Layout) -> Tensor:
+    """A program reads the bytes of a 4-bit weight in another shape than PyTorch's."""
+    if (weight.shape, weight.dtype) == (layout.shape, layout.dtype):
+        return weight
+    return weight.detach().flatten().view(layout.dtype).view(*layout.shape)
+
+
+def _import(
+    trace: Trace, state: State, weight_names: Mapping[int, str], names: ModelNames
+) -> Function:
+    program, held, writes = trace.program, dict(trace.held), state.writes[trace]
+    inputs = trace.inputs
+    module, graph, results = program.graph_module, program.graph, trace.results
+    constants = trace.constants
+    updates = {node: value for node, value in trace.mutations.items() if node in inputs}
+    with graph.inserting_before(next(iter(graph.nodes))):
+        for name in writes.keys() - held.keys():
+            held[name] = graph.placeholder("created")
+            held[name].meta["val"] = writes[name].meta["val"]
+    updates |= {held[name]: value for name, value in writes.items()}
+    graph.output_node().args = ((*results, *updates.values()),)
+    graph.eliminate_dead_code()
+
+    weights = {}
+    for name, node in held.items():
+        if name in state.globals:
+            weights[node] = name
+        elif weight := weight_names.get(id(trace.tensors[name])):
+            weights[node] = weight
+        else:
+            constants[node] = trace.tensors[name]
+    for node, constant in constants.items():
+        if weight := weight_names.get(id(constant)):
+            weights[node] = weight
+        else:
+            vars(module)[node.name] = constant
+            node.op, node.target = "get_attr", node.name
+
+    part = FunctionImporter(module, weights, names)
+    part.fix_signature(inputs, _declared_symbols(program, inputs), state.globals)
+    plan = plan_graph(graph, lambda: part)
+    if plan.unsupported:
+        raise Error(f"cannot export the model: {list_unsupported(plan.unsupported)}")
+    for target, value in updates.items():
+        part.write(target, value)
+    function = part.finish(results)
+    _check_self_contained(function, plan)
+    return function
+
+
+def _declared_symbols(
+    program: torch.export.ExportedProgram, inputs: Sequence[fx.Node]
+) -> dict[sympy.Symbol, Declaration]:
+    """Gives each symbol the name and the range of the user's `Dim`."""
+    if not program.range_constraints:
+        return {}
+    shape_env = inputs[0].meta["val"].fake_mode.shape_env
+    declared = {}
+    for symbol, bounds in program.range_constraints.items():
+        sources = (source.name for source in shape_env.var_to_sources.get(symbol, ()))
+        given = (shape_env.source_name_to_debug_name.get(source, "") for source in sources)
+        name = next((name for name in given if name.isascii() and name.isidentifier()), str(symbol))
+        declared[symbol] = Declaration.of(name, bounds)
+    return declared
+
+
+def _check_self_contained(function: Function, plan: Plan) -> None:
+    for source in function.input_sources:
+        if isinstance(source, HostInput):
+            raise Error(f"cannot export {source.description}, which only Python can supply")
+    for size in function.symbols.values():
+        if not isinstance(size, sympy.Symbol):
+            raise Error(f"cannot export the size {size}, which only Python can evaluate")
+    for step in plan.steps:
+        if isinstance(step, fx.Node) and step.op != "placeholder":
+            raise Error(f"cannot export {step.target} at {place_of(step)}, which Python must run")

@@ -1,0 +1,271 @@
+"""Traces one call, with every tensor that the model holds as an input of the graph."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor, fx, nn
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
+from torch.utils._sympy.functions import Min
+
+from partita.capture import dynamo
+from partita.capture.attention import decompose_attention
+from partita.device_map import named_weights
+from partita.errors import Error
+from partita.exporting.call import BoundCall
+from partita.exporting.objects import Objects, Snapshot
+from partita.importer.decompositions import decomposition_table
+from partita.importer.nodes import is_scalar, results_of
+from partita.importer.registry import has_rule
+from partita.importer.sizes import hint, shape_of
+
+_CPU = torch.device("cpu")
+
+
+class _Root(nn.Module):
+    """Has the model as a child, so that torch.export finds its parameters and modules."""
+
+    def __init__(self, model: nn.Module, body: Callable[..., Any]) -> None:
+        super().__init__()
+        self.model, self._body = model, body
+
+    def forward(self, inputs: Any, state: Any) -> Any:
+        return self._body(inputs, state)
+
+
+def _within_model(path: str) -> str:
+    return path.partition(".")[2]
+
+
+class Trace:
+    """Leaves the objects as it found them, and records what the call did to them."""
+
+    after: Snapshot
+    assigned: list[str]
+    """The places that the call gave another tensor, new places among them."""
+
+    def __init__(self, model: nn.Module, call: BoundCall, objects: Objects) -> None:
+        self._call, self._objects = call, objects
+        weights = named_weights(model).items()
+        self._parameters = {name: x for name, x in weights if isinstance(x, nn.Parameter)}
+        self.before = objects.snapshot()
+        self.tensors: dict[str, Tensor] = {}
+        """The parameters and all other tensors, each once, under its first name."""
+        self._first_names: dict[int, str] = {}
+        for name, leaf in (self._parameters | self.before.leaves).items():
+            if isinstance(leaf, Tensor) and self._first_names.setdefault(id(leaf), name) == name:
+                self.tensors[name] = leaf
+
+        self._state = [name for name in self.tensors if name not in self._parameters]
+        state = {name: torch.empty_like(self.tensors[name], device=_CPU) for name in self._state}
+        shapes = call.dynamic_shapes and (call.dynamic_shapes, dict.fromkeys(state))
+        self._raw = _guarded(
+            torch.export.export,
+            _Root(model, self._run),
+            (call.inputs, state),
+            dynamic_shapes=shapes,
+        )
+        self._raw_values = self._assigned_in(results_of(self._raw.graph))
+
+    def _run(self, inputs: Any, state: dict[str, Tensor]) -> list[Tensor]:
+        def stand_in(name: str, leaf: Any) -> Any:
+            # torch.export has put its own fakes in the place of the buffers.
+            if isinstance(tensor := self.before.leaves.get(name), Tensor):
+                return state[self._first_names[id(tensor)]]
+            return _CPU if isinstance(leaf, torch.device) else leaf
+
+        found = self._objects.replace(stand_in)
+        try:
+            results = pytree.tree_leaves(self._call(inputs))
+            self.after = self._objects.snapshot()
+        finally:
+            found.restore()
+        self.assigned = [
+            name
+            for name, leaf in self.after.leaves.items()
+            if isinstance(leaf, Tensor) and leaf is not stand_in(name, None)
+        ]
+        assigned = [self.after.leaves[name] for name in self.assigned]
+        return [result for result in results if isinstance(result, Tensor)] + assigned
+
+    def _assigned_in(self, results: list[fx.Node]) -> dict[str, fx.Node]:
+        return dict(zip(self.assigned, results[len(results) - len(self.assigned) :]))
+
+    def _user_inputs(
+        self, program: torch.export.ExportedProgram
+    ) -> tuple[list[fx.Node], dict[str, fx.Node]]:
+        """The call's own inputs, and those that stand for the model's tensors."""
+        nodes = [node for spec, node in _placeholders(program) if spec.kind == InputKind.USER_INPUT]
+        count = len(nodes) - len(self._state)
+        inputs = [node for node in nodes[:count] if isinstance(node.meta["val"], Tensor)]
+        return inputs, dict(zip(self._state, nodes[count:]))
+
+    @property
+    def operations(self) -> list[str]:
+        return [node.format_node() or "" for node in self._raw.graph.nodes if node.op[:4] == "call"]
+
+    @functools.cached_property
+    def created(self) -> list[str]:
+        """The assigned places that held no tensor."""
+        return [n for n in self.assigned if not isinstance(self.before.leaves.get(n), Tensor)]
+
+    @functools.cached_property
+    def renewed(self) -> list[str]:
+        """The assigned places that held no tensor of the same shape."""
+        before, after = self.before.leaves, self.after.leaves
+        return [
+            n for n in self.assigned if n in self.created or shape_of(after[n]) != before[n].shape
+        ]
+
+    def depends_on_inputs(self, name: str) -> bool:
+        """Whether the elements of the call's inputs reach an assigned tensor."""
+        return not _ancestors(self._raw_values[name]).isdisjoint(self._user_inputs(self._raw)[0])
+
+    def value_at_creation(self, name: str) -> Tensor | None:
+        """Of an assigned tensor, before any write in place; None unless it is a constant."""
+        node = self._raw_values[name]
+        while _writes_in_place(node):
+            node = node.all_input_nodes[0]
+        constants = {n: self._raw.constants.get(s.target) for s, n in _placeholders(self._raw)}
+        if any(constants.get(source, node) is None for source in _ancestors(node)):
+            return None
+
+        @functools.cache
+        def evaluate(node: fx.Node) -> Any:
+            if is_scalar(node):
+                return hint(node.meta["val"])
+            if node in constants:
+                return constants[node]
+            if _reads_only_shapes(node):
+                args, kwargs = fx.map_arg((node.args, node.kwargs), zeros_like)
+            else:
+                args, kwargs = fx.map_arg((node.args, node.kwargs), evaluate)
+            target: Any = node.target
+            return target(*args, **kwargs)
+
+        def zeros_like(node: fx.Node) -> Any:
+            return evaluate(node) if is_scalar(node) else zeros_for(node.meta["val"])
+
+        is_empty = "empty" in str(node.target)
+        value: Tensor = zeros_like(node) if is_empty else evaluate(node).clone()
+        return value
+
+    # The graph without writes, which is made only for the traces that are kept.
+
+    @functools.cached_property
+    def program(self) -> torch.export.ExportedProgram:
+        composites = torch.export.default_decompositions().items()
+        table = {op: rule for op, rule in composites if not has_rule(op)} | decomposition_table()
+        table[torch.ops.aten.scaled_dot_product_attention.default] = decompose_attention
+        program: torch.export.ExportedProgram = _guarded(self._raw.run_decompositions, table)
+        for node in program.graph.nodes:
+            stack = node.meta.get("nn_module_stack") or {}
+            node.meta["nn_module_stack"] = {k: (_within_model(p), t) for k, (p, t) in stack.items()}
+        return program
+
+    @functools.cached_property
+    def inputs(self) -> list[fx.Node]:
+        return self._user_inputs(self.program)[0]
+
+    @functools.cached_property
+    def held(self) -> dict[str, fx.Node]:
+        """The placeholders of `tensors`."""
+        return self._user_inputs(self.program)[1] | {
+            self._first_names[id(self._parameters[_within_model(spec.target)])]: node
+            for spec, node in _placeholders(self.program)
+            if node.users and _within_model(spec.target or "") in self._parameters
+        }
+
+    @property
+    def constants(self) -> dict[fx.Node, Tensor]:
+        """The placeholders of tensors that the call came upon in other ways."""
+        known = self.program.constants
+        found = ((node, known.get(spec.target)) for spec, node in _placeholders(self.program))
+        return {node: value for node, value in found if isinstance(value, Tensor)}
+
+    @functools.cached_property
+    def _outputs(self) -> list[tuple[Any, fx.Node]]:
+        return list(zip(self.program.graph_signature.output_specs, results_of(self.program.graph)))
+
+    @property
+    def _returned(self) -> list[fx.Node]:
+        return [node for spec, node in self._outputs if spec.kind == OutputKind.USER_OUTPUT]
+
+    @property
+    def results(self) -> list[fx.Node]:
+        return self._returned[: len(self._returned) - len(self.assigned)]
+
+    @functools.cached_property
+    def mutations(self) -> dict[fx.Node, fx.Node]:
+        """What the call leaves in each placeholder that it writes to in place."""
+        targets = {spec.target or spec.arg.name: node for spec, node in _placeholders(self.program)}
+        return {
+            targets[spec.target]: node
+            for spec, node in self._outputs
+            if spec.kind != OutputKind.USER_OUTPUT
+        }
+
+    @functools.cached_property
+    def writes(self) -> dict[str, fx.Node]:
+        """What the call leaves under each name, in place or by assignment."""
+        in_place = {n: self.mutations[x] for n, x in self.held.items() if x in self.mutations}
+        return in_place | self._assigned_in(self._returned)
+
+    @functools.cached_property
+    def reads(self) -> set[str]:
+        return {name for name, node in self.held.items() if node.users}
+
+
+def _placeholders(program: torch.export.ExportedProgram) -> Iterator[tuple[Any, fx.Node]]:
+    return zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"))
+
+
+def zeros_for(fake: Tensor) -> Tensor:
+    # A size that depends on data has no hint.
+    return torch.zeros([hint(size) or 0 for size in fake.shape], dtype=fake.dtype, device=_CPU)
+
+
+def _minima_simplified() -> contextlib.AbstractContextManager[object]:
+    """PyTorch cannot tell that min(8 n + 8, 16 n + 16) is the first, and refuses a range for n."""
+    original = Min._find_localzeros
+
+    def candidates(values: Iterable[Any], **options: Any) -> Any:
+        terms = set(values)
+        kept = [a for a in terms if not any((a - b).is_positive for b in terms)]
+        return original(kept, **options)
+
+    return mock.patch.object(Min, "_find_localzeros", staticmethod(candidates))
+
+
+def _guarded(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    try:
+        with torch.no_grad(), dynamo.fakes_on(_CPU), _minima_simplified():
+            return function(*args, **kwargs)
+    except Exception as error:
+        raise Error(f"cannot export the model: {error}") from error
+
+
+def _writes_in_place(node: fx.Node) -> bool:
+    schema = getattr(node.target, "_schema", None)
+    alias = schema.arguments[0].alias_info if schema and schema.arguments else None
+    return bool(alias and alias.is_write)
+
+
+def _reads_only_shapes(node: fx.Node) -> bool:
+    name = getattr(node.target, "_opname", "")
+    return name.startswith("new_") or name.endswith("_like")
+
+
+def _ancestors(last: fx.Node) -> set[fx.Node]:
+    """The nodes on whose elements a node depends, itself included."""
+    found, waiting = {last}, [last]
+    while waiting:
+        if not _reads_only_shapes(node := waiting.pop()):
+            sources = {source for source in node.all_input_nodes if not is_scalar(source)}
+            waiting += sources - found
+            found |= sources
+    return found
