@@ -7,7 +7,8 @@
 
 // Load a program, create an executable for one of its functions, and run it on
 // tensors that you own. A function that can fail returns an error, or null on
-// success. Nothing here exits or throws. Handles may be shared among threads.
+// success. Nothing here exits or throws. Handles may be shared among threads,
+// and destroyed in any order.
 
 #ifndef PARTITA_C_RUNTIME_H
 #define PARTITA_C_RUNTIME_H
@@ -34,6 +35,7 @@ typedef enum PartitaErrorCode {
   PartitaErrorInvalidProgram,
   /// This machine lacks a driver, a device or a CPU feature.
   PartitaErrorUnavailable,
+  /// Nothing of the caller's has changed, and every handle is still usable.
   PartitaErrorOutOfMemory,
   /// The device or its driver failed.
   PartitaErrorDevice,
@@ -165,6 +167,76 @@ partitaOriginRead(const void *data, size_t size, PartitaOrigin **origin);
 PARTITA_RUNTIME_API void partitaOriginDestroy(PartitaOrigin *origin);
 
 //===----------------------------------------------------------------------===//
+// Devices and parameters
+//===----------------------------------------------------------------------===//
+
+/// What the executables of one model share on its logical devices: contexts,
+/// channels, and one arena on each (one more for each concurrent call).
+typedef struct PartitaDevices PartitaDevices;
+
+/// The source of all that the runtime keeps in a device's memory. Both
+/// functions run on a thread that is inside this API. They may destroy handles,
+/// but not run an executable.
+typedef struct PartitaAllocator {
+  void *userData;
+  /// Returns memory of a logical device, aligned to 16 bytes, or null if there
+  /// is no room. Work that is already queued may still be using it.
+  void *(*allocate)(void *userData, int32_t device, int64_t bytes);
+  /// Comes once the runtime's work on the memory is done. For a stream that is
+  /// being captured it comes at the end of the captured call, and the memory
+  /// must stay valid for the graph, as that of PyTorch's graph pools does.
+  void (*deallocate)(void *userData, int32_t device, void *data);
+} PartitaAllocator;
+
+/// Zero selects the default of every field but the first two.
+typedef struct PartitaDevicesOptions {
+  /// sizeof(PartitaDevicesOptions), so that the struct can grow.
+  size_t structSize;
+  /// "host", "cuda" or "sim".
+  const char *target;
+  /// The GPU of each logical device, which is opened only once it is used.
+  /// Default: logical device i is GPU i.
+  const int32_t *devices;
+  /// The bytes that each logical device may hold; 0 is no limit. That counts
+  /// partitaParametersGetBytes, the arena, and a call's inputs and outputs.
+  const int64_t *memoryLimits;
+  int32_t deviceCount, memoryLimitCount;
+  /// The most threads that one host device uses at a time. Default: all.
+  int32_t threadsPerDevice;
+  /// Copied, and used until all that was made from these devices is destroyed.
+  /// Default: malloc, or the CUDA driver.
+  const PartitaAllocator *allocator;
+} PartitaDevicesOptions;
+
+PARTITA_RUNTIME_API PartitaError *
+partitaDevicesCreate(const PartitaDevicesOptions *options,
+                     PartitaDevices **devices);
+
+PARTITA_RUNTIME_API void partitaDevicesDestroy(PartitaDevices *devices);
+
+/// The weights of one model, by name. The executables that share it count each
+/// weight once, and share its uploads, gathered shards and packed forms. Their
+/// calls must pass the same addresses and the same `weightsVersion`.
+typedef struct PartitaParameters PartitaParameters;
+
+PARTITA_RUNTIME_API PartitaError *
+partitaParametersCreate(PartitaDevices *devices,
+                        PartitaParameters **parameters);
+
+PARTITA_RUNTIME_API void
+partitaParametersDestroy(PartitaParameters *parameters);
+
+/// Frees what was derived from a weight, or from all if `name` is null. The
+/// next call that needs it makes it again, from the weight's new value.
+PARTITA_RUNTIME_API void
+partitaParametersInvalidate(PartitaParameters *parameters, const char *name);
+
+/// Returns the bytes of weights, packed forms and constants that the live
+/// executables keep on a logical device. Each counts from its first call.
+PARTITA_RUNTIME_API int64_t
+partitaParametersGetBytes(const PartitaParameters *parameters, int32_t device);
+
+//===----------------------------------------------------------------------===//
 // Executables
 //===----------------------------------------------------------------------===//
 
@@ -218,6 +290,10 @@ typedef struct PartitaExecutableOptions {
   int32_t trace;
   /// Copied. Needed only by a program with a `place.all_reduce`.
   const PartitaProcessGroup *processGroup;
+  /// Default: its own, on devices of its own. Given parameters, their devices
+  /// settle `target`, `devices`, `memoryLimits` and `threadsPerDevice`, which
+  /// must be left zero here.
+  PartitaParameters *parameters;
 } PartitaExecutableOptions;
 
 typedef enum PartitaMemory {
@@ -227,8 +303,8 @@ typedef enum PartitaMemory {
   /// Ordinary memory. For a GPU, inputs and outputs are copied in each call,
   /// and weights that are not offloaded are copied once.
   PartitaMemoryHost,
-  /// As PartitaMemoryHost, but a read-only mapping of a file, whose pages are
-  /// dropped once they have been copied.
+  /// As PartitaMemoryHost, but a mapping of a file, whose pages are dropped
+  /// once they have been copied. That loses any write to a private mapping.
   PartitaMemoryMappedFile,
 } PartitaMemory;
 
@@ -250,9 +326,11 @@ typedef struct PartitaCall {
   /// Null, or a value for each symbol. Those that are PARTITA_UNKNOWN are
   /// solved from the shapes of the inputs.
   const int64_t *symbols;
-  /// Null, or a CUstream for each logical device. The call then starts after
-  /// the work on those streams, and may return early, with those streams
-  /// waiting for it. Without streams, it returns when its work is done.
+  /// Null, or a CUstream for each logical device; those of unused devices are
+  /// ignored. The call then starts after the work on those streams, and may
+  /// return early, with those streams waiting for it. If one is being captured,
+  /// the call becomes part of that graph, which the executable must outlive.
+  /// Without streams, it returns when its work is done.
   void *const *streams;
   /// What the runtime derives from weights, by repacking frozen ones or copying
   /// them from the host to a GPU, lasts until an address or this changes.
@@ -304,7 +382,8 @@ typedef enum PartitaStatistic {
   PartitaStatisticWeightBytes,
   /// The intermediate values.
   PartitaStatisticArenaBytes,
-  /// Weights, constants, arena, inputs and outputs.
+  /// What a memory limit counts: partitaParametersGetBytes, and the call's
+  /// arena, inputs and outputs.
   PartitaStatisticPeakBytes,
   /// Copies into the device from another one.
   PartitaStatisticTransfers,
@@ -315,6 +394,8 @@ typedef enum PartitaStatistic {
   PartitaStatisticCollectives,
   /// The buckets that the device sums with other processes.
   PartitaStatisticProcessSums,
+  /// Bytes of weights copied into the device: offloaded, uploaded or gathered.
+  PartitaStatisticStreamedBytes,
 } PartitaStatistic;
 
 /// Returns a figure of the last call that succeeded, for one logical device;
@@ -325,6 +406,13 @@ partitaExecutableGetStatistic(const PartitaExecutable *executable,
 
 /// Receives a text that lives only until it returns.
 typedef void (*PartitaWriter)(const char *text, size_t size, void *userData);
+
+/// Passes `write` a line for each thing that ran another way than planned, with
+/// the reason: in the last call that succeeded, or since the executable was
+/// created for what a driver or library refused. Usually there are none.
+PARTITA_RUNTIME_API PartitaError *
+partitaExecutableWriteFallbacks(const PartitaExecutable *executable,
+                                PartitaWriter write, void *userData);
 
 /// Passes `write` an SVG picture of the stages, transfers and memory of the
 /// last call that succeeded.
@@ -339,7 +427,7 @@ partitaExecutableWriteTrace(const PartitaExecutable *executable,
                             PartitaWriter write, void *userData);
 
 //===----------------------------------------------------------------------===//
-// Devices
+// GPUs
 //===----------------------------------------------------------------------===//
 
 typedef struct PartitaGpuInfo {

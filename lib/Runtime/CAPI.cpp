@@ -5,8 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Runtime/Cuda/Devices.h"
-#include "Runtime/Executable.h"
+#include "Runtime/Cuda/GpuInfo.h"
 #include "Runtime/Handles.h"
 #include "Runtime/Interruption.h"
 #include "Runtime/ProgramReader.h"
@@ -16,10 +15,6 @@
 #include <cstring>
 
 using namespace partita::runtime;
-
-struct PartitaExecutable : Executable {
-  using Executable::Executable;
-};
 
 namespace {
 struct OwnedOrigin : PartitaOrigin {
@@ -99,15 +94,80 @@ void partitaOriginDestroy(PartitaOrigin *origin) {
   delete static_cast<OwnedOrigin *>(origin);
 }
 
+PartitaError *partitaDevicesCreate(const PartitaDevicesOptions *options,
+                                   PartitaDevices **devices) {
+  return guard([&] {
+    require(devices, "devices") = nullptr;
+    *devices = new PartitaDevices{
+        std::make_shared<Devices>(requireSized(options, "options"))};
+  });
+}
+
+void partitaDevicesDestroy(PartitaDevices *devices) { delete devices; }
+
+PartitaError *partitaParametersCreate(PartitaDevices *devices,
+                                      PartitaParameters **parameters) {
+  return guard([&] {
+    require(parameters, "parameters") = nullptr;
+    *parameters = new PartitaParameters{
+        std::make_shared<Parameters>(require(devices, "devices").devices)};
+  });
+}
+
+void partitaParametersDestroy(PartitaParameters *parameters) {
+  delete parameters;
+}
+
+void partitaParametersInvalidate(PartitaParameters *parameters,
+                                 const char *name) {
+  parameters->parameters->invalidate(name);
+}
+
+int64_t partitaParametersGetBytes(const PartitaParameters *parameters,
+                                  int32_t device) {
+  return parameters->parameters->getBytes(device);
+}
+
+/// Fields that the caller's header lacks are zero.
+static PartitaExecutableOptions
+readOptions(const PartitaExecutableOptions *given) {
+  constexpr size_t shorter = offsetof(PartitaExecutableOptions, parameters);
+  PartitaExecutableOptions options{};
+  if (given && given->structSize == shorter)
+    std::memcpy(&options, given, shorter);
+  else if (given)
+    options = requireSized(given, "options");
+  return options;
+}
+
+static std::shared_ptr<Parameters>
+getParameters(const Program &program, const PartitaExecutableOptions &options) {
+  if (!options.parameters)
+    return std::make_shared<Parameters>(std::make_shared<Devices>(
+        PartitaDevicesOptions{.target = options.target
+                                            ? options.target
+                                            : program.format->target.c_str(),
+                              .devices = options.devices,
+                              .memoryLimits = options.memoryLimits,
+                              .deviceCount = options.deviceCount,
+                              .memoryLimitCount = options.memoryLimitCount,
+                              .threadsPerDevice = options.threadsPerDevice}));
+  if (options.target || options.deviceCount || options.memoryLimitCount ||
+      options.threadsPerDevice)
+    failArgument("with parameters, give the target, devices, memory limits "
+                 "and threads to partitaDevicesCreate instead");
+  return options.parameters->parameters;
+}
+
 PartitaError *partitaExecutableCreate(const PartitaProgram *program,
                                       const PartitaExecutableOptions *options,
                                       PartitaExecutable **executable) {
   return guard([&] {
     require(executable, "executable") = nullptr;
+    const auto &loaded = require(program, "program").program;
+    PartitaExecutableOptions own = readOptions(options);
     *executable =
-        new PartitaExecutable(require(program, "program").program,
-                              options ? requireSized(options, "options")
-                                      : PartitaExecutableOptions{});
+        new PartitaExecutable(loaded, own, getParameters(*loaded, own));
   });
 }
 
@@ -161,6 +221,12 @@ static PartitaError *writeText(const PartitaExecutable *executable,
     std::string text = (require(executable, "executable").*print)();
     require(write, "write")(text.data(), text.size(), userData);
   });
+}
+
+PartitaError *
+partitaExecutableWriteFallbacks(const PartitaExecutable *executable,
+                                PartitaWriter write, void *userData) {
+  return writeText(executable, &Executable::getFallbacks, write, userData);
 }
 
 PartitaError *partitaExecutableWriteDrawing(const PartitaExecutable *executable,

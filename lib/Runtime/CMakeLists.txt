@@ -23,26 +23,33 @@ target_link_libraries(PartitaProgramReader PUBLIC PartitaProgramFormat)
 
 find_package(Threads REQUIRED)
 add_library(PartitaRuntime SHARED
+  Arenas.cpp
   CAPI.cpp
-  Collectives.cpp
+  Devices.cpp
   Drawing.cpp
   Executable.cpp
   ExprValues.cpp
   Function.cpp
   Interruption.cpp
+  Parameters.cpp
   Plan.cpp
-  ProcessSum.cpp
   Product.cpp
   Shapes.cpp
   Shards.cpp
   Trace.cpp
+  Weights.cpp
+  Channels/CopyChannel.cpp
+  Channels/ProcessChannel.cpp
   Cuda/Activations.cpp
   Cuda/Api.cpp
   Cuda/BlasLt.cpp
+  Cuda/CallerCapture.cpp
+  Cuda/CudaChannels.cpp
   Cuda/CudaDriver.cpp
+  Cuda/CudaPlatform.cpp
   Cuda/CudaRunner.cpp
-  Cuda/Devices.cpp
   Cuda/Gpu.cpp
+  Cuda/GpuInfo.cpp
   Cuda/Graph.cpp
   Cuda/LibraryProducts.cpp
   Cuda/Nccl.cpp
@@ -53,8 +60,9 @@ add_library(PartitaRuntime SHARED
   Cuda/Settings.cpp
   Cuda/Staging.cpp
   Cuda/StepWork.cpp
+  Cuda/Transfers.cpp
   Host/Cpu.cpp
-  Host/HostDriver.cpp
+  Host/HostPlatform.cpp
   Host/HostRunner.cpp
   Host/KernelLibrary.cpp
   Host/ThreadPool.cpp)

@@ -1,4 +1,4 @@
-//===- Driver.h - What a target must provide ------------------------------===//
+//===- Driver.h - A function on its target --------------------------------===//
 //
 // Part of Partita, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
@@ -9,19 +9,37 @@
 #define PARTITA_LIB_RUNTIME_DRIVER_H
 
 #include "Runtime/Plan.h"
+#include "Runtime/Platform.h"
 
 #include <atomic>
-#include <functional>
-#include <memory>
 
 namespace partita::runtime {
-
-/// Memory of some device, given back when dropped, after any work on it.
-using Memory = std::unique_ptr<char, std::function<void(char *)>>;
 
 /// When a step ran, in microseconds since its call began.
 struct Interval {
   double start = 0, end = 0;
+};
+
+/// What there is to tell of one call.
+struct CallReport {
+  std::vector<DeviceStatistics> statistics;
+  /// For each step, or empty if the call is not timed.
+  std::vector<Interval> times;
+  /// The externals that went through a copy for their alignment.
+  std::vector<uint32_t> unaligned;
+  /// The devices whose memory limit left no room for their library.
+  std::vector<uint32_t> cramped;
+  /// See Plan::refusals.
+  std::vector<const std::string *> refusals;
+};
+
+/// Lasts for a call that the caller is recording in a graph of its own.
+class Capture {
+public:
+  virtual ~Capture() = default;
+
+  /// Whether the caller's stream of this device is one that records.
+  virtual bool includes(uint32_t device) const = 0;
 };
 
 /// One phase of one call, with its memory in place.
@@ -39,8 +57,18 @@ struct Invocation {
   std::span<Interval> times;
   const std::atomic<uint32_t> &cancellations;
   uint32_t cancellationsAtStart;
-  const PartitaProcessGroup &processGroup;
+  /// That of the arenas. A captured call has arenas of its own, and no fence.
+  Fence *fence;
+  const Capture *capture;
 
+  bool isMain() const { return &phase == &function.main; }
+  bool includes(uint32_t step) const {
+    return function.steps[step].recipe == phase.recipe;
+  }
+  /// Whether a step is a launch or a copy that has to be made.
+  bool hasWork(uint32_t step) const {
+    return plan.steps[step].hasWork && includes(step);
+  }
   char *getAddress(uint32_t buffer) const {
     return blocks[function.buffers[buffer].block] + plan.buffers[buffer].offset;
   }
@@ -51,12 +79,12 @@ struct Invocation {
   }
   /// These two are for a device that has products in the plan.
   char *getWorkspace(uint32_t device) const {
-    return blocks[function.getArenaBlock(device)] +
-           plan.libraryRooms[device].workspaceOffset;
+    uint32_t arena = function.getArenaBlock(device);
+    char *end = blocks[arena] + plan.blockSizes[arena];
+    return end + -reinterpret_cast<uintptr_t>(end) % Plan::workspaceAlignment;
   }
   char *getPartialResult(uint32_t device) const {
-    return blocks[function.getArenaBlock(device)] +
-           plan.libraryRooms[device].partialOffset;
+    return getWorkspace(device) + plan.libraryRooms[device].workspaceBytes;
   }
   bool isCancelled() const {
     return cancellations.load(std::memory_order_relaxed) !=
@@ -69,6 +97,11 @@ class Runner {
 public:
   virtual ~Runner() = default;
 
+  /// Comes before the phases of a call. Adds room for copies of its tensors to
+  /// the size of each device's arena, and reports those copies.
+  virtual void layOut(const PartitaCall &, const Plan &,
+                      std::span<int64_t> /*arenaBytes*/, CallReport &) {}
+
   /// Runs the steps, or queues them behind the call's streams. If it throws,
   /// nothing is left running. Once cancelled, it skips the remaining work.
   virtual void run(const Invocation &invocation) = 0;
@@ -79,28 +112,16 @@ class Driver {
 public:
   virtual ~Driver() = default;
 
-  virtual Memory allocate(uint32_t device, int64_t bytes) = 0;
-
-  /// Returns memory that both the host and the device's kernels can use.
-  virtual Memory allocateStatuses(uint32_t device, int64_t bytes) {
-    return allocate(device, bytes);
-  }
-
-  /// Makes read-only host bytes available to `device`. They must outlive the
-  /// result, which may alias them.
-  virtual Memory upload(uint32_t device, const void *data, int64_t bytes,
-                        PartitaMemory memory) = 0;
-
-  /// Whether kernels read host memory in place.
-  virtual bool sharesHostMemory() const = 0;
-
-  /// Whether runners can time their steps.
-  virtual bool hasClock() const = 0;
-
   /// Returns an entry for each device, or none if no library takes products.
   virtual std::span<const Plan::Library> getLibraries() const { return {}; }
 
-  virtual std::unique_ptr<Runner> createRunner() = 0;
+  /// Returns null unless the caller is capturing one of the call's streams.
+  virtual std::unique_ptr<Capture> findCapture(const PartitaCall &) const {
+    return nullptr;
+  }
+
+  /// A runner serves either captured calls or ordinary ones.
+  virtual std::unique_ptr<Runner> createRunner(bool isForCaptures) = 0;
 };
 
 } // namespace partita::runtime

@@ -7,11 +7,7 @@
 
 #include "Runtime/Executable.h"
 
-#include "Runtime/Cuda/CudaDriver.h"
 #include "Runtime/Drawing.h"
-#include "Runtime/Host/HostDriver.h"
-#include "Runtime/Host/HostMemory.h"
-#include "Runtime/Shards.h"
 #include "Runtime/Trace.h"
 
 #include <algorithm>
@@ -22,33 +18,38 @@ using format::BufferKind;
 /// The state of one call in progress, kept for the next so that a steady call
 /// allocates nothing.
 struct Executable::Frame {
-  Frame(const Function &function, const Driver &driver,
-        std::span<const int64_t> memoryLimits)
-      : shapes(function), shards(function),
-        plan(function, driver.getLibraries(), memoryLimits),
-        blocks(function.blockCount), owned(function.blockCount),
-        capacities(function.blockCount),
-        statuses(function.statusBuffers.size()) {}
+  Frame(const Function &function, const Driver &driver, bool isForCaptures)
+      : isForCaptures(isForCaptures), shapes(function), shards(function),
+        plan(function, driver.getLibraries()), blocks(function.blockCount),
+        heldBytes(function.getDeviceCount()), arenaBytes(heldBytes.size()),
+        spareBytes(heldBytes.size()), statuses(function.statusBuffers.size()) {}
 
-  /// Points the blocks at those entries of `memory` that are set.
-  void bind(const std::vector<Memory> &memory) {
-    for (size_t block = 0; block < memory.size(); ++block)
-      if (memory[block])
-        blocks[block] = memory[block].get();
+  Weights::Request makeRequest() {
+    return {*call, shards, plan, blocks, report.statistics, nullptr};
   }
 
+  const bool isForCaptures;
   Shapes shapes;
   Shards shards;
   Plan plan;
+  const PartitaCall *call = nullptr;
   std::vector<char *> blocks;
-  /// The arenas and status words, indexed by block.
-  std::vector<Memory> owned;
-  std::vector<int64_t> capacities;
+  /// By device: what the parameters hold, the size of the arena, and what the
+  /// memory limit leaves.
+  std::vector<int64_t> heldBytes, arenaBytes, spareBytes;
+  bool hasClaimed = false;
   std::vector<int32_t> statuses;
-  std::vector<Interval> times;
-  std::unique_ptr<Runner> runner;
+  CallReport report;
   uint32_t cancellationsAtStart = 0;
   bool leased = false;
+
+  /// By device.
+  std::vector<Memory> statusWords;
+  /// What the caller's graphs use, however later calls differ.
+  std::vector<Memory> capturedArenas;
+  std::set<std::shared_ptr<const Binding>> capturedBindings;
+  /// Last, since dropping it waits for the work that uses the rest.
+  std::unique_ptr<Runner> runner;
 };
 
 struct Executable::FrameReturner {
@@ -59,220 +60,124 @@ struct Executable::FrameReturner {
   std::mutex *mutex;
 };
 
-/// Copies of host weights and what the `prepare` steps made, with the identity
-/// of the weights that they came from.
-struct Executable::DerivedWeights {
-  bool serves(const Frame &frame, const PartitaCall &call) const {
-    auto isSame = [&](const Source &source) {
-      const PartitaTensor &weight = call.weights[source.weight];
-      return weight.data == source.data && weight.memory == source.memory &&
-             frame.shards.getRuns(source.weight) == source.runs;
-    };
-    auto fits = [&](std::pair<uint32_t, int64_t> size) {
-      return frame.plan.blockSizes[size.first] == size.second;
-    };
-    return version == call.weightsVersion &&
-           std::ranges::all_of(sources, isSame) &&
-           std::ranges::all_of(blockSizes, fits);
-  }
-
-  struct Source {
-    uint32_t weight;
-    const void *data;
-    PartitaMemory memory;
-    Shards::Runs runs;
-  };
-  uint64_t version = 0;
-  std::vector<Source> sources;
-  std::vector<std::pair<uint32_t, int64_t>> blockSizes;
-  /// Indexed by block.
-  std::vector<Memory> memory;
-};
-
-static std::unique_ptr<Driver>
-createDriver(const Program &program, const Function &function,
-             const PartitaExecutableOptions &options) {
-  const std::string &compiledFor = program.format->target;
-  std::string_view target =
-      options.target ? options.target : compiledFor.c_str();
-  if (target != "host" && target != "cuda" && target != "sim")
-    failArgument("unknown target '", target, "'; use host, cuda or sim");
-  if ((target == "host") != (compiledFor == "host"))
-    failArgument("the program was compiled for ", compiledFor,
-                 " and cannot run on ", target, "; compile it again");
-
-  std::vector<int32_t> devices;
-  if (options.devices && options.deviceCount < function.signature.deviceCount)
-    failArgument("@", function.format.name, " uses ", function.getDeviceCount(),
-                 " logical devices, but the binding lists ",
-                 options.deviceCount);
-  for (int32_t device = 0; device < function.signature.deviceCount; ++device)
-    devices.push_back(options.devices ? options.devices[device] : device);
-  if (options.threadsPerDevice < 0)
-    failArgument("the number of threads for each device is negative");
-
-  if (target == "host")
-    return createHostDriver(*program.format, function,
-                            options.threadsPerDevice);
-  return std::make_unique<cuda::CudaDriver>(cuda::Api::get(target),
-                                            *program.format, function, devices);
-}
-
 Executable::Executable(std::shared_ptr<const Program> program,
-                       const PartitaExecutableOptions &options)
+                       const PartitaExecutableOptions &options,
+                       std::shared_ptr<Parameters> parameters,
+                       bool countsGlobals)
     : program(std::move(program)),
       function(this->program->getFunction(options.function)),
-      driver(createDriver(*this->program, function, options)),
-      timed(options.trace && driver->hasClock()),
-      constants(function.blockCount) {
+      parameters(std::move(parameters)),
+      devices(this->parameters->getDevices()),
+      timed(options.trace && devices.getPlatform().hasClock()),
+      constants(function.blockCount),
+      weights(*this->parameters, function, countsGlobals) {
+  devices.checkFits(*this->program->format, function);
   if (options.processGroup)
     processGroup = *options.processGroup;
   if (!function.processSums.empty() && !processGroup.allReduce)
     failArgument("@", function.format.name,
                  " sums over processes, but no process group is given");
-  if (options.memoryLimits && options.memoryLimitCount > 0)
-    memoryLimits.assign(options.memoryLimits,
-                        options.memoryLimits + options.memoryLimitCount);
-  memoryLimits.resize(function.getDeviceCount());
+  driver = devices.getPlatform().load(
+      {devices, *this->program->format, function, processGroup, fallbacks});
   for (const Function::Buffer &buffer : function.buffers) {
     const std::vector<uint8_t> &data = buffer.format->data;
-    if (buffer.format->kind == BufferKind::Constant)
-      constants[buffer.block] = driver->upload(
-          buffer.device, data.data(), std::ssize(data), PartitaMemoryHost);
+    if (buffer.format->kind != BufferKind::Constant ||
+        devices.sharesHostMemory())
+      continue;
+    Memory &copy = constants[buffer.block];
+    copy = devices.allocate(buffer.device, std::ssize(data));
+    if (copy)
+      devices.getPlatform().write(buffer.device, copy.get(), data.data(),
+                                  std::ssize(data));
   }
 }
 
 Executable::~Executable() = default;
 
-Executable::FrameLease Executable::leaseFrame() {
+Executable::FrameLease Executable::leaseFrame(bool isForCaptures) {
   std::lock_guard lock(mutex);
-  auto idle =
-      std::ranges::find_if(frames, [](auto &frame) { return !frame->leased; });
+  auto idle = std::ranges::find_if(frames, [&](auto &frame) {
+    return !frame->leased && frame->isForCaptures == isForCaptures;
+  });
   Frame &frame = idle != frames.end()
                      ? **idle
                      : *frames.emplace_back(std::make_unique<Frame>(
-                           function, *driver, memoryLimits));
+                           function, *driver, isForCaptures));
   frame.leased = true;
   return {&frame, {&mutex}};
 }
 
-void Executable::checkMemoryLimits(const Plan &plan) const {
-  for (uint32_t device = 0; device < function.getDeviceCount(); ++device) {
-    const DeviceStatistics &statistics = plan.statistics[device];
-    int64_t peak = statistics[PartitaStatisticPeakBytes];
-    int64_t limit = memoryLimits[device];
+void Executable::equip(Frame &frame) {
+  for (const Function::Buffer &buffer : function.buffers)
+    if (buffer.format->kind == BufferKind::Constant)
+      frame.blocks[buffer.block] =
+          devices.sharesHostMemory()
+              ? reinterpret_cast<char *>(
+                    const_cast<uint8_t *>(buffer.format->data.data()))
+              : constants[buffer.block].get();
+  frame.statusWords.resize(function.getDeviceCount());
+  for (int32_t device : function.usedDevices) {
+    Memory &words = frame.statusWords[device];
+    if (!words)
+      words = devices.allocateStatuses(device, function.statusBytes[device]);
+    frame.blocks[function.getStatusBlock(device)] = words.get();
+  }
+  if (timed && !frame.isForCaptures)
+    frame.report.times.resize(function.steps.size());
+  frame.runner = driver->createRunner(frame.isForCaptures);
+}
+
+void Executable::budget(Frame &frame) {
+  Plan &plan = frame.plan;
+  CallReport &report = frame.report;
+  frame.hasClaimed =
+      weights.getTenant().measure(plan.blockSizes, frame.heldBytes);
+  report.statistics = plan.statistics;
+  report.refusals = plan.refusals;
+  report.cramped.clear();
+  for (int32_t device : function.usedDevices) {
+    DeviceStatistics &statistics = report.statistics[device];
+    int64_t &peak = statistics[PartitaStatisticPeakBytes];
+    int64_t &arena = statistics[PartitaStatisticArenaBytes];
+    peak = frame.heldBytes[device] + plan.boundaryBytes[device] + arena;
+    int64_t limit = devices.getMemoryLimit(device);
     if (limit > 0 && peak > limit)
       fail(PartitaErrorOutOfMemory, "device ", device, " needs ", peak,
-           " bytes for this call (", statistics[PartitaStatisticWeightBytes],
+           " bytes for this call (", frame.heldBytes[device],
            " of them for weights), which is ", peak - limit,
            " over its limit of ", limit,
            "; use smaller inputs, offload weights or add a device");
-  }
-}
 
-void Executable::reserveArenas(Frame &frame) {
-  for (uint32_t device = 0; device < function.getDeviceCount(); ++device) {
-    for (uint32_t block :
-         {function.getArenaBlock(device), function.getStatusBlock(device)}) {
-      int64_t needed = frame.plan.blockSizes[block];
-      int64_t capacity = frame.capacities[block];
-      if (needed <= capacity)
-        continue;
-      // Sizes creep up during generation, so leave room where no limit forbids.
-      if (memoryLimits[device] <= 0)
-        needed = std::max(needed, capacity + capacity / 4);
-      frame.capacities[block] = 0;
-      frame.owned[block].reset();
-      frame.owned[block] = block == function.getArenaBlock(device)
-                               ? driver->allocate(device, needed)
-                               : driver->allocateStatuses(device, needed);
-      frame.capacities[block] = needed;
-      frame.blocks[block] = frame.owned[block].get();
+    Plan::LibraryRoom &room = plan.libraryRooms[device];
+    room.isGranted = limit <= 0 || peak + room.bytes <= limit;
+    if (room.isGranted) {
+      peak += room.bytes;
+      arena += room.bytes;
+      statistics[PartitaStatisticKernels] += room.finishCount;
+    } else {
+      report.cramped.push_back(device);
     }
+    frame.arenaBytes[device] = arena;
+    frame.spareBytes[device] = limit > 0 ? limit - peak : ArenaPool::unlimited;
   }
+  frame.runner->layOut(*frame.call, plan, frame.arenaBytes, report);
 }
 
-Memory Executable::copyWeight(const Frame &frame, const PartitaCall &call,
-                              uint32_t block) {
-  const Function::External &weight = function.externals[block];
-  const PartitaTensor &tensor = weight.getArgument(call);
-  int64_t bytes = frame.plan.blockSizes[block];
-  Memory gathered;
-  if (const Shards::Runs &runs = frame.shards.getRuns(weight.index);
-      runs.count) {
-    gathered = allocateHostMemory(bytes);
-    runs.gather(static_cast<const char *>(tensor.data), gathered.get());
-  }
-  // Any other weight in host memory is staged by each phase that uses it.
-  bool isKept = (weight.usedByCalls || gathered) && !weight.isWritten();
-  if (driver->sharesHostMemory() || tensor.memory == PartitaMemoryDevice ||
-      weight.isOffloaded() || !isKept)
-    return gathered;
-  return driver->upload(weight.tensor->device,
-                        gathered ? gathered.get() : tensor.data, bytes,
-                        tensor.memory);
-}
-
-std::shared_ptr<Executable::DerivedWeights>
-Executable::deriveWeights(Frame &frame, const PartitaCall &call) {
-  auto derived = std::make_shared<DerivedWeights>();
-  derived->version = call.weightsVersion;
-  derived->memory.resize(function.blockCount);
-  const std::vector<int64_t> &sizes = frame.plan.blockSizes;
-
-  for (const Function::External &weight : function.getWeights()) {
-    uint32_t block = &weight - function.externals.data();
-    const PartitaTensor &tensor = weight.getArgument(call);
-    derived->memory[block] = copyWeight(frame, call, block);
-    if (derived->memory[block] ||
-        std::ranges::binary_search(function.prepare.externals, block)) {
-      derived->sources.push_back({weight.index, tensor.data, tensor.memory,
-                                  frame.shards.getRuns(weight.index)});
-      derived->blockSizes.emplace_back(block, sizes[block]);
-    }
-  }
-  for (const Function::Buffer &buffer : function.buffers) {
-    if (buffer.format->kind != BufferKind::Persistent)
-      continue;
-    derived->memory[buffer.block] =
-        driver->allocate(buffer.device, sizes[buffer.block]);
-    derived->blockSizes.emplace_back(buffer.block, sizes[buffer.block]);
-  }
-
-  if (function.prepare.begin != function.prepare.end) {
-    frame.bind(derived->memory);
-    runPhase(frame, call, function.prepare);
-  }
-  for (uint32_t block : function.prepare.externals)
-    if (!function.externals[block].usedByCalls)
-      derived->memory[block].reset();
-  return derived;
-}
-
-std::shared_ptr<const Executable::DerivedWeights>
-Executable::bindWeights(Frame &frame, const PartitaCall &call) {
-  auto bindExternals = [&] {
-    for (size_t block = 0; block < function.externals.size(); ++block)
-      frame.blocks[block] =
-          static_cast<char *>(function.externals[block].getArgument(call).data);
-  };
-  std::lock_guard lock(weightsMutex);
-  if (!derivedWeights || !derivedWeights->serves(frame, call)) {
-    derivedWeights.reset();
-    bindExternals();
-    derivedWeights = deriveWeights(frame, call);
-  }
-  bindExternals();
-  frame.bind(derivedWeights->memory);
-  return derivedWeights;
-}
-
-void Executable::runPhase(Frame &frame, const PartitaCall &call,
-                          const Function::Phase &phase) {
-  Invocation invocation{call,        function,      phase,
-                        frame.plan,  frame.blocks,  frame.statuses,
-                        frame.times, cancellations, frame.cancellationsAtStart,
-                        processGroup};
+void Executable::runPhase(Frame &frame, const Function::Phase &phase,
+                          Fence *fence, const Capture *capture) {
+  Invocation invocation{*frame.call,
+                        function,
+                        phase,
+                        frame.plan,
+                        frame.blocks,
+                        frame.statuses,
+                        frame.report.times,
+                        cancellations,
+                        frame.cancellationsAtStart,
+                        fence,
+                        capture};
+  if (invocation.isMain() && !frame.hasClaimed)
+    weights.getTenant().claim(frame.plan.blockSizes);
   frame.runner->run(invocation);
   if (invocation.isCancelled())
     fail(PartitaErrorCancelled, "the call was cancelled");
@@ -282,32 +187,97 @@ void Executable::runPhase(Frame &frame, const PartitaCall &call,
           function.buffers[function.statusBuffers[index]].format->message);
 }
 
+void Executable::runInSharedArenas(Frame &frame) {
+  ArenaPool::Lease arenas(devices.getArenas());
+  std::pair state(&frame, arenas.getFence());
+  Weights::Request request = frame.makeRequest();
+  // With more captures than these, the function would allocate.
+  request.prepare = [this, &state](const Function::Phase &recipe) {
+    runPhase(*state.first, recipe, state.second);
+  };
+  try {
+    for (int32_t device : function.usedDevices) {
+      int64_t bytes = frame.arenaBytes[device],
+              spare = frame.spareBytes[device];
+      frame.blocks[function.getArenaBlock(device)] = arenas.reserve(
+          device, bytes, spare == ArenaPool::unlimited ? spare : bytes + spare);
+    }
+    std::shared_ptr<const Binding> binding = weights.bind(request);
+    runPhase(frame, function.main, arenas.getFence());
+  } catch (const Error &error) {
+    // The caller will try something smaller, and may need the room for it.
+    if (error.code == PartitaErrorOutOfMemory)
+      for (int32_t device : function.usedDevices)
+        arenas.release(device);
+    throw;
+  }
+}
+
+void Executable::runCaptured(Frame &frame, const Capture &capture) {
+  frame.capturedBindings.insert(weights.bind(frame.makeRequest()));
+  // The graph may be replayed at any time, so it gets arenas of its own. An
+  // allocator keeps those of a capturing stream for it, and we keep the rest.
+  std::vector<Memory> lent;
+  for (int32_t device : function.usedDevices) {
+    std::vector<Memory> &owner =
+        devices.hasAllocator() && capture.includes(device)
+            ? lent
+            : frame.capturedArenas;
+    frame.blocks[function.getArenaBlock(device)] =
+        owner
+            .emplace_back(
+                devices.allocateUnordered(device, frame.arenaBytes[device]))
+            .get();
+  }
+  runPhase(frame, function.main, nullptr, &capture);
+  if (frame.statuses.empty())
+    return;
+  std::lock_guard lock(mutex);
+  for (uint32_t index : function.statusBuffers) {
+    const Function::Buffer &buffer = function.buffers[index];
+    capturedStatuses.emplace(
+        reinterpret_cast<int32_t *>(frame.blocks[buffer.block] +
+                                    buffer.statusOffset),
+        buffer.format);
+  }
+  wasCaptured = true;
+}
+
+void Executable::checkReplays() {
+  std::lock_guard lock(mutex);
+  const format::BufferT *failed = nullptr;
+  for (auto [word, buffer] : capturedStatuses)
+    if (std::atomic_ref(*word).exchange(0) && !failed)
+      failed = buffer;
+  if (failed)
+    failArgument("in an earlier replay of a captured call: ", failed->message);
+}
+
 void Executable::run(const PartitaCall &given) {
-  FrameLease frame = leaseFrame();
+  std::unique_ptr<Capture> capture = driver->findCapture(given);
+  if (wasCaptured && !capture)
+    checkReplays();
+  FrameLease frame = leaseFrame(capture != nullptr);
   frame->cancellationsAtStart = cancellations.load(std::memory_order_relaxed);
   frame->shapes.solve(given);
-  const PartitaCall &call = frame->shards.select(
-      given, frame->shapes.getValues(), driver->sharesHostMemory());
-  frame->shapes.checkTensors(call);
+  frame->call = &frame->shards.select(given, frame->shapes.getValues(),
+                                      devices.sharesHostMemory());
+  frame->shapes.checkTensors(*frame->call);
   frame->plan.update(frame->shapes);
-  checkMemoryLimits(frame->plan);
-
-  if (!frame->runner) {
-    frame->bind(constants);
-    frame->times.resize(timed ? function.steps.size() : 0);
-    frame->runner = driver->createRunner();
-  }
-  reserveArenas(*frame);
-  std::shared_ptr<const DerivedWeights> weights = bindWeights(*frame, call);
-  runPhase(*frame, call, function.main);
+  if (!frame->runner)
+    equip(*frame);
+  budget(*frame);
+  if (capture)
+    runCaptured(*frame, *capture);
+  else
+    runInSharedArenas(*frame);
 
   std::lock_guard lock(mutex);
-  lastStatistics = frame->plan.statistics;
-  lastTimes = frame->times;
+  lastReport = frame->report;
 }
 
 void Executable::inferShapes(const PartitaCall &call, int64_t *sizes) {
-  FrameLease frame = leaseFrame();
+  FrameLease frame = leaseFrame(/*isForCaptures=*/false);
   frame->shapes.solve(call);
   for (const Function::External &output : function.getOutputs()) {
     for (uint32_t expr : output.tensor->shape) {
@@ -322,20 +292,37 @@ void Executable::inferShapes(const PartitaCall &call, int64_t *sizes) {
 int64_t Executable::getStatistic(int32_t device,
                                  PartitaStatistic statistic) const {
   std::lock_guard lock(mutex);
-  if (static_cast<size_t>(device) >= lastStatistics.size() ||
-      static_cast<size_t>(statistic) >= lastStatistics[device].size())
+  const std::vector<DeviceStatistics> &statistics = lastReport.statistics;
+  if (static_cast<size_t>(device) >= statistics.size() ||
+      static_cast<size_t>(statistic) >= statistics[device].size())
     return 0;
-  return lastStatistics[device][statistic];
+  return statistics[device][statistic];
+}
+
+std::string Executable::getFallbacks() const {
+  std::string text = fallbacks.print();
+  std::lock_guard lock(mutex);
+  for (const std::string *refusal : lastReport.refusals)
+    text += concat(*refusal, "\n");
+  for (uint32_t device : lastReport.cramped)
+    text += concat("generated kernels ran in place of cuBLASLt: the memory "
+                   "limit of device ",
+                   device, " leaves no room for its workspace\n");
+  for (uint32_t block : lastReport.unaligned)
+    text += concat(function.externals[block].getName(),
+                   " went through a copy: it is not aligned to ",
+                   Function::bufferAlignment, " bytes\n");
+  return text;
 }
 
 std::string Executable::getDrawing() const {
   std::lock_guard lock(mutex);
-  return drawPlan(function, lastStatistics);
+  return drawPlan(function, lastReport.statistics);
 }
 
 std::string Executable::getTrace() const {
   std::lock_guard lock(mutex);
-  return printTrace(function, lastTimes);
+  return printTrace(function, lastReport.times);
 }
 
 } // namespace partita::runtime

@@ -8,7 +8,7 @@
 #ifndef PARTITA_LIB_RUNTIME_EXECUTABLE_H
 #define PARTITA_LIB_RUNTIME_EXECUTABLE_H
 
-#include "Runtime/Driver.h"
+#include "Runtime/Weights.h"
 
 #include <mutex>
 
@@ -17,8 +17,11 @@ namespace partita::runtime {
 /// Checks each call, gives it memory, and hands its steps to a driver.
 class Executable {
 public:
+  /// Of the options, it reads those that do not describe the devices.
+  /// Without `countsGlobals`, their owner claims their bytes itself.
   Executable(std::shared_ptr<const Program> program,
-             const PartitaExecutableOptions &options);
+             const PartitaExecutableOptions &options,
+             std::shared_ptr<Parameters> parameters, bool countsGlobals = true);
   ~Executable();
 
   const Function &getFunction() const { return function; }
@@ -28,46 +31,47 @@ public:
   void cancel() { cancellations.fetch_add(1, std::memory_order_relaxed); }
 
   int64_t getStatistic(int32_t device, PartitaStatistic statistic) const;
+  std::string getFallbacks() const;
   std::string getDrawing() const;
   std::string getTrace() const;
 
 private:
   struct Frame;
   struct FrameReturner;
-  struct DerivedWeights;
   using FrameLease = std::unique_ptr<Frame, FrameReturner>;
 
-  FrameLease leaseFrame();
-  void checkMemoryLimits(const Plan &plan) const;
-  void reserveArenas(Frame &frame);
-  std::shared_ptr<const DerivedWeights> bindWeights(Frame &frame,
-                                                    const PartitaCall &call);
-  /// Returns null if calls can use the caller's tensor.
-  Memory copyWeight(const Frame &frame, const PartitaCall &call,
-                    uint32_t block);
-  std::shared_ptr<DerivedWeights> deriveWeights(Frame &frame,
-                                                const PartitaCall &call);
-  void runPhase(Frame &frame, const PartitaCall &call,
-                const Function::Phase &phase);
+  FrameLease leaseFrame(bool isForCaptures);
+  /// Gives a new frame its constants, its status words and its runner.
+  void equip(Frame &frame);
+  /// Checks the memory limits, and sizes the arenas.
+  void budget(Frame &frame);
+  void runInSharedArenas(Frame &frame);
+  void runCaptured(Frame &frame, const Capture &capture);
+  void runPhase(Frame &frame, const Function::Phase &phase, Fence *fence,
+                const Capture *capture = nullptr);
+  /// Throws if a check has failed in the caller's replay of a captured call.
+  void checkReplays();
 
   std::shared_ptr<const Program> program;
   const Function &function;
-  std::unique_ptr<Driver> driver;
-  std::vector<int64_t> memoryLimits;
+  std::shared_ptr<Parameters> parameters;
+  Devices &devices;
   PartitaProcessGroup processGroup = {};
+  Fallbacks fallbacks;
+  std::unique_ptr<Driver> driver;
   bool timed;
-  /// Indexed by block.
+  /// Indexed by block. Empty where kernels read the program's own bytes.
   std::vector<Memory> constants;
+  Weights weights;
   std::atomic<uint32_t> cancellations = 0;
-
-  std::mutex weightsMutex;
-  std::shared_ptr<const DerivedWeights> derivedWeights;
+  std::atomic<bool> wasCaptured = false;
 
   /// Guards the members below.
   mutable std::mutex mutex;
   std::vector<std::unique_ptr<Frame>> frames;
-  std::vector<DeviceStatistics> lastStatistics;
-  std::vector<Interval> lastTimes;
+  CallReport lastReport;
+  /// The status words that the caller's graphs can set.
+  std::map<int32_t *, const format::BufferT *> capturedStatuses;
 };
 
 } // namespace partita::runtime

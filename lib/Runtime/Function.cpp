@@ -7,11 +7,13 @@
 
 #include "Runtime/Function.h"
 
-#include "Runtime/Collectives.h"
+#include "Runtime/Channels/CopyChannel.h"
 #include "Runtime/ExprValues.h"
 #include "Runtime/ProgramReader.h"
 
 #include <algorithm>
+#include <map>
+#include <numeric>
 #include <utility>
 
 namespace partita::runtime {
@@ -46,15 +48,16 @@ Function::Function(format::FunctionT &format, bool sharedMemory)
   indexBuffers();
   findUsedDevices();
 
-  for (uint32_t device = 0; device < getDeviceCount(); ++device)
+  for (uint32_t device : usedDevices)
     lanes.push_back({device, 0});
   for (const auto *list : {&format.prepare, &format.steps})
     for (const auto &step : *list)
       if (const format::RecordT *record = step->action.AsRecord())
         eventCount = std::max(eventCount, record->event + 1);
-  prepare = indexSteps(format.prepare, format.exprs, sharedMemory);
+  Phase prepare = indexSteps(format.prepare, format.exprs, sharedMemory);
   main = indexSteps(format.steps, format.exprs, sharedMemory);
   prepare.firstSteps.resize(lanes.size(), none);
+  findRecipes(prepare);
   for (uint32_t external : main.externals)
     externals[external].usedByCalls = true;
   buildSignature();
@@ -157,9 +160,9 @@ Function::indexSteps(const std::vector<std::unique_ptr<format::StepT>> &list,
     const format::CollectiveT *collective = step->action.AsCollective();
     if (!collective || spansProcesses(step->action))
       continue;
-    expansions.push_back(expandCollective(*step,
-                                          getChannel(*collective).devices,
-                                          sharedMemory, exprs, eventCount));
+    expansions.push_back(CopyChannel::expand(*step,
+                                             getChannel(*collective).devices,
+                                             sharedMemory, exprs, eventCount));
     steps.back().expansionSize = expansions.back().size();
     for (const format::StepT &plain : expansions.back())
       addStep(plain, phase);
@@ -172,6 +175,64 @@ Function::indexSteps(const std::vector<std::unique_ptr<format::StepT>> &list,
     steps[index].next =
         std::exchange(phase.firstSteps[steps[index].lane], index);
   return phase;
+}
+
+static std::vector<uint32_t> getBuffers(const format::ActionUnion &action) {
+  if (const format::LaunchT *launch = action.AsLaunch())
+    return launch->buffers;
+  if (const format::CopyT *copy = action.AsCopy())
+    return {copy->source, copy->destination};
+  std::vector<uint32_t> buffers;
+  if (const format::CollectiveT *collective = action.AsCollective())
+    for (const auto *list : {&collective->inputs, &collective->outputs})
+      buffers.insert(buffers.end(), list->begin(), list->end());
+  return buffers;
+}
+
+void Function::findRecipes(const Phase &prepare) {
+  // A union-find over the buffers, and after them the steps.
+  std::vector<size_t> parents(buffers.size() + prepare.end);
+  std::iota(parents.begin(), parents.end(), 0);
+  auto findRoot = [&](size_t node) {
+    while (parents[node] != node)
+      node = parents[node] = parents[parents[node]];
+    return node;
+  };
+  for (uint32_t index = prepare.begin; index < prepare.end; ++index) {
+    for (uint32_t buffer : getBuffers(steps[index].format->action)) {
+      BufferKind kind = buffers[buffer].format->kind;
+      if (kind == BufferKind::Arena || kind == BufferKind::Persistent)
+        parents[findRoot(buffer)] = findRoot(buffers.size() + index);
+    }
+  }
+
+  std::map<size_t, uint32_t> byRoot;
+  auto getRecipe = [&](size_t node) -> Phase & {
+    auto [found, isNew] = byRoot.try_emplace(findRoot(node), recipes.size());
+    if (isNew)
+      recipes.push_back({prepare.begin,
+                         prepare.end,
+                         prepare.firstSteps,
+                         {},
+                         found->second,
+                         {}});
+    return recipes[found->second];
+  };
+  for (uint32_t index = prepare.begin; index < prepare.end; ++index) {
+    const format::ActionUnion &action = steps[index].format->action;
+    if (action.AsRecord() || action.AsWait())
+      continue;
+    Phase &recipe = getRecipe(buffers.size() + index);
+    steps[index].recipe = recipe.recipe;
+    for (uint32_t buffer : getBuffers(action))
+      if (getExternal(buffer))
+        recipe.externals.push_back(buffers[buffer].block);
+  }
+  for (uint32_t buffer = 0; buffer < buffers.size(); ++buffer)
+    if (buffers[buffer].format->kind == BufferKind::Persistent)
+      getRecipe(buffer).results.push_back(buffer);
+  for (Phase &recipe : recipes)
+    sortUnique(recipe.externals);
 }
 
 void Function::buildSignature() {

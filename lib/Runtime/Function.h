@@ -56,7 +56,8 @@ public:
     int64_t statusOffset = 0;
   };
 
-  /// One stream of one device. Lane i is stream 0 of device i.
+  /// One stream of one device. The first lanes are stream 0 of each used
+  /// device.
   struct Lane {
     uint32_t device, stream;
   };
@@ -74,15 +75,22 @@ public:
     /// A collective is followed by this many plain steps that do the same. A
     /// runner takes one or the other.
     uint32_t expansionSize = 0;
+    /// The recipe that does a `prepare` step's work.
+    uint32_t recipe = none;
   };
 
-  /// The `prepare` steps, or those of each call.
+  /// The steps of each call, or a recipe: those `prepare` steps that are linked
+  /// by the buffers that they write. A recipe runs by itself, and only when one
+  /// of its results is missing. Its range holds the other recipes' steps too.
   struct Phase {
     uint32_t begin = 0, end = 0;
     /// For each lane.
     std::vector<uint32_t> firstSteps;
     /// The externals that its steps use.
     std::vector<uint32_t> externals;
+    uint32_t recipe = none;
+    /// A recipe's Persistent buffers.
+    std::vector<uint32_t> results;
   };
 
   /// Adds the expressions that expanded collectives need to `format`.
@@ -133,7 +141,8 @@ public:
   std::vector<int32_t> usedDevices;
   std::vector<Lane> lanes;
   std::vector<Step> steps;
-  Phase prepare, main;
+  std::vector<Phase> recipes;
+  Phase main;
   /// The steps that sum over processes, all of the main phase.
   std::vector<uint32_t> processSums;
   uint32_t blockCount = 0, eventCount = 0, launchSizeCount = 0,
@@ -148,6 +157,7 @@ private:
   void addStep(const format::StepT &step, Phase &phase);
   Phase indexSteps(const std::vector<std::unique_ptr<format::StepT>> &list,
                    std::vector<format::Expr> &exprs, bool sharedMemory);
+  void findRecipes(const Phase &prepare);
   void buildSignature();
 
   std::vector<std::vector<format::StepT>> expansions;

@@ -9,7 +9,7 @@
 #define PARTITA_LIB_RUNTIME_HANDLES_H
 
 #include "Runtime/Error.h"
-#include "Runtime/Function.h"
+#include "Runtime/Executable.h"
 
 #include <memory>
 
@@ -19,6 +19,18 @@ struct PartitaError : partita::runtime::Error {
 
 struct PartitaProgram {
   std::shared_ptr<const partita::runtime::Program> program;
+};
+
+struct PartitaDevices {
+  std::shared_ptr<partita::runtime::Devices> devices;
+};
+
+struct PartitaParameters {
+  std::shared_ptr<partita::runtime::Parameters> parameters;
+};
+
+struct PartitaExecutable : partita::runtime::Executable {
+  using Executable::Executable;
 };
 
 namespace partita::runtime {

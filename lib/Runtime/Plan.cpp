@@ -23,14 +23,14 @@ static int64_t checkSize(int64_t size) {
   return size;
 }
 
-Plan::Plan(const Function &function, std::span<const Library> libraries,
-           std::span<const int64_t> memoryLimits)
+Plan::Plan(const Function &function, std::span<const Library> libraries)
     : blockSizes(function.blockCount), buffers(function.buffers.size()),
       steps(function.steps.size()), launchSizes(function.launchSizeCount),
-      launchOffsets(function.launchBufferCount), libraryRooms(libraries.size()),
+      launchOffsets(function.launchBufferCount),
+      libraryRooms(function.getDeviceCount()),
+      boundaryBytes(function.getDeviceCount()),
       statistics(function.getDeviceCount()), function(function),
-      libraries(libraries), memoryLimits(memoryLimits),
-      products(libraries.empty() ? 0 : steps.size()) {}
+      libraries(libraries), products(libraries.empty() ? 0 : steps.size()) {}
 
 void Plan::planBlocks(const ExprValues &values) {
   for (size_t block = 0; block < function.externals.size(); ++block) {
@@ -183,63 +183,52 @@ std::optional<Plan::LibraryStep> Plan::planProduct(const Function::Step &step) {
 }
 
 void Plan::planProducts(uint32_t device) {
-  constexpr int64_t alignment = 256;
+  const Library &library = libraries[device];
+  LibraryRoom &room = libraryRooms[device];
+  room = {.workspaceBytes = library.workspaceBytes};
   // The steps of one lane take turns, so they can share the room.
-  auto forEachLaunch = [&](auto visit) {
-    for (uint32_t index = function.main.firstSteps[device];
-         index != Function::none; index = function.steps[index].next)
-      if (const format::LaunchT *launch =
-              function.steps[index].format->action.AsLaunch();
-          launch && libraries[device].takes[launch->kernel])
-        visit(index);
-  };
-  int64_t partialBytes = -1;
-  forEachLaunch([&](uint32_t index) {
+  for (uint32_t index = function.main.firstSteps[function.findLane(device, 0)];
+       index != Function::none; index = function.steps[index].next) {
+    const format::LaunchT *launch =
+        function.steps[index].format->action.AsLaunch();
+    if (!launch || !library.isOffered[launch->kernel])
+      continue;
     std::optional<LibraryStep> &step = products[index];
     step = steps[index].hasWork ? planProduct(function.steps[index])
                                 : std::nullopt;
-    if (step)
-      partialBytes =
-          std::max(partialBytes, checkSize(step->product.getPartialBytes()));
-  });
-  if (partialBytes < 0)
-    return;
-
-  int64_t &arenaBytes = blockSizes[function.getArenaBlock(device)];
-  LibraryRoom &room = libraryRooms[device];
-  room.workspaceOffset = (arenaBytes + alignment - 1) / alignment * alignment;
-  room.partialOffset = room.workspaceOffset + libraries[device].workspaceBytes;
-  int64_t added = room.partialOffset + partialBytes - arenaBytes;
-  int64_t &peak = statistics[device][PartitaStatisticPeakBytes];
-  if (memoryLimits[device] > 0 && peak + added > memoryLimits[device])
-    return forEachLaunch([&](uint32_t index) { products[index].reset(); });
-  peak += added;
-  statistics[device][PartitaStatisticArenaBytes] = arenaBytes += added;
+    if (!step)
+      continue;
+    if (!library.refusal.empty()) {
+      step.reset();
+      refusals.push_back(&library.refusal);
+      return;
+    }
+    room.finishCount += step->finish.hasWork;
+    room.bytes =
+        std::max(room.bytes, workspaceAlignment + library.workspaceBytes +
+                                 checkSize(step->product.getPartialBytes()));
+  }
 }
 
 void Plan::countMemory() {
-  auto hold = [&](int64_t device, uint32_t block, bool isWeight) {
-    statistics[device][PartitaStatisticPeakBytes] = checkSize(
-        statistics[device][PartitaStatisticPeakBytes] + blockSizes[block]);
-    if (isWeight)
-      statistics[device][PartitaStatisticWeightBytes] += blockSizes[block];
+  std::ranges::fill(boundaryBytes, 0);
+  auto add = [&](int64_t &total, uint32_t block) {
+    total = checkSize(total + blockSizes[block]);
   };
   for (uint32_t block = 0; block < function.externals.size(); ++block) {
     const Function::External &external = function.externals[block];
-    bool isWeight = external.kind == BufferKind::Weight;
-    if (!isWeight || (external.usedByCalls && !external.isOffloaded()))
-      hold(external.tensor->device, block, isWeight);
+    int32_t device = external.tensor->device;
+    if (external.kind != BufferKind::Weight)
+      add(boundaryBytes[device], block);
+    else if (external.usedByCalls && !external.isOffloaded())
+      add(statistics[device][PartitaStatisticWeightBytes], block);
   }
-  for (const Function::Buffer &buffer : function.buffers) {
-    bool isPersistent = buffer.format->kind == BufferKind::Persistent;
-    if (isPersistent || buffer.format->kind == BufferKind::Constant)
-      hold(buffer.device, buffer.block, isPersistent);
-  }
-  for (uint32_t device = 0; device < function.getDeviceCount(); ++device) {
-    uint32_t arena = function.getArenaBlock(device);
-    hold(device, arena, /*isWeight=*/false);
-    statistics[device][PartitaStatisticArenaBytes] = blockSizes[arena];
-  }
+  for (const Function::Buffer &buffer : function.buffers)
+    if (buffer.format->kind == BufferKind::Persistent)
+      add(statistics[buffer.device][PartitaStatisticWeightBytes], buffer.block);
+  for (int32_t device : function.usedDevices)
+    add(statistics[device][PartitaStatisticArenaBytes],
+        function.getArenaBlock(device));
 }
 
 void Plan::countSteps() {
@@ -259,9 +248,7 @@ void Plan::countSteps() {
       continue;
     const format::CopyT *copy = step.action.AsCopy();
     if (!copy) {
-      const LibraryStep *product = getProduct(index);
-      statistics[step.device][PartitaStatisticKernels] +=
-          product && product->finish.hasWork ? 2 : 1;
+      ++statistics[step.device][PartitaStatisticKernels];
       continue;
     }
     int32_t source = function.buffers[copy->source].device;
@@ -269,6 +256,7 @@ void Plan::countSteps() {
     DeviceStatistics &counts = statistics[destination];
     if (source == PARTITA_OFFLOADED) {
       counts[PartitaStatisticOffloadBytes] += steps[index].bytes;
+      counts[PartitaStatisticStreamedBytes] += steps[index].bytes;
     } else if (source != destination) {
       ++counts[PartitaStatisticTransfers];
       counts[PartitaStatisticTransferBytes] += steps[index].bytes;
@@ -295,8 +283,10 @@ void Plan::update(const Shapes &shapes) {
   }
   std::ranges::fill(statistics, DeviceStatistics{});
   countMemory();
-  for (uint32_t device = 0; device < libraries.size(); ++device)
-    planProducts(device);
+  refusals.clear();
+  if (!libraries.empty())
+    for (int32_t device : function.usedDevices)
+      planProducts(device);
   countSteps();
   plannedSymbols = shapes.getSymbols();
   planned = true;

@@ -16,7 +16,7 @@
 namespace partita::runtime {
 
 /// Indexed by PartitaStatistic.
-using DeviceStatistics = std::array<int64_t, PartitaStatisticProcessSums + 1>;
+using DeviceStatistics = std::array<int64_t, PartitaStatisticStreamedBytes + 1>;
 
 /// Every size, offset, variant and grid of a call, checked against the bounds
 /// of its buffers. It is computed again only when a symbol changes.
@@ -42,8 +42,10 @@ public:
   /// What a device's BLAS library can do.
   struct Library {
     int64_t workspaceBytes = 0;
-    /// By kernel, whether it takes the product.
-    std::vector<bool> takes;
+    /// By kernel, whether it is offered the product.
+    std::vector<bool> isOffered;
+    /// Empty, or a fallback's line that says why it can take none.
+    std::string refusal;
   };
 
   /// How a library may stand in for a launch.
@@ -53,21 +55,28 @@ public:
     Step finish;
   };
 
-  /// Where the end of a device's arena has room for its library.
+  /// What a device's library needs after the end of the arena: a workspace,
+  /// then the result that a finishing kernel reads.
   struct LibraryRoom {
-    int64_t workspaceOffset = 0, partialOffset = 0;
+    int64_t bytes = 0, workspaceBytes = 0;
+    /// The launches that it adds.
+    int64_t finishCount = 0;
+    /// Set by each call, as its memory limit allows.
+    bool isGranted = false;
   };
+  static constexpr int64_t workspaceAlignment = 256;
 
-  /// Both spans are by device. `libraries` may be empty.
-  Plan(const Function &function, std::span<const Library> libraries,
-       std::span<const int64_t> memoryLimits);
+  /// `libraries` is by device, or empty.
+  Plan(const Function &function, std::span<const Library> libraries);
 
   void update(const Shapes &shapes);
   const std::vector<int64_t> &getSymbols() const { return plannedSymbols; }
   /// Returns null for a step that no library may take.
   const LibraryStep *getProduct(uint32_t step) const {
-    return step < products.size() && products[step] ? &*products[step]
-                                                    : nullptr;
+    if (step >= products.size() || !products[step] ||
+        !libraryRooms[function.steps[step].format->device].isGranted)
+      return nullptr;
+    return &*products[step];
   }
 
   std::vector<int64_t> blockSizes;
@@ -77,6 +86,11 @@ public:
   std::vector<int64_t> launchSizes, launchOffsets;
   int64_t maxScratch = 0;
   std::vector<LibraryRoom> libraryRooms;
+  /// The refusals of libraries that would have taken a product.
+  std::vector<const std::string *> refusals;
+  /// By device, the inputs and outputs.
+  std::vector<int64_t> boundaryBytes;
+  /// Without the peak, and without what a library adds.
   std::vector<DeviceStatistics> statistics;
 
 private:
@@ -88,14 +102,12 @@ private:
   Step planCopy(const format::CopyT &copy, const ExprValues &values) const;
   Step planCollective(const Function::Step &step, const ExprValues &values);
   std::optional<LibraryStep> planProduct(const Function::Step &step);
-  /// Adds to the device's arena, unless that would break its limit.
   void planProducts(uint32_t device);
   void countMemory();
   void countSteps();
 
   const Function &function;
   std::span<const Library> libraries;
-  std::span<const int64_t> memoryLimits;
   /// By step; empty if there is no library.
   std::vector<std::optional<LibraryStep>> products;
   std::vector<int64_t> argumentBytes;

@@ -18,7 +18,7 @@ class Shards {
 public:
   /// A shard that is not contiguous: equal runs of bytes, a pitch apart.
   struct Runs {
-    bool operator==(const Runs &) const = default;
+    auto operator<=>(const Runs &) const = default;
 
     /// Copies the runs that start at `first` to `destination`, end to end.
     void gather(const char *first, char *destination) const;

@@ -12,6 +12,7 @@ add_library(partita_sim SHARED
   Api/Modules.cpp
   Api/Names.cpp
   Api/Nccl.cpp
+  Api/Pointers.cpp
   Api/Streams.cpp
   BlasLt/Arithmetic.cpp
   BlasLt/Descriptors.cpp

@@ -10,6 +10,7 @@
 #include <bit>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 namespace partita::runtime::cuda {
 
@@ -18,9 +19,11 @@ static constexpr int64_t side = 128;
 /// Room for `side` elements of any type.
 using Row = std::array<float, 2 * side>;
 
-/// Returns the first row of `activation(0 * 0 + bias)`.
-static Row activate(const BlasLt &library, const format::ProductT &like,
+/// Returns the first row of `activation(0 * 0 + bias)`, as the algorithm of
+/// `real` computes it.
+static Row activate(const Matmul &real, Devices &devices, uint32_t device,
                     const Row &bias) {
+  const format::ProductT &like = *real.product.format;
   format::ProductT format;
   format.operand_type = like.operand_type;
   format.result_type = like.result_type;
@@ -28,44 +31,53 @@ static Row activate(const BlasLt &library, const format::ProductT &like,
   format.bias = std::make_unique<format::MatrixT>();
   Product::Matrix square{.leading = side};
   Product product{&format, 1, side, side, side, square, square, {}, {}, square};
+  product.lhs.isTransposed = real.product.lhs.isTransposed;
+  product.rhs.isTransposed = real.product.rhs.isTransposed;
 
-  constexpr int64_t bytes = side * sizeof(Row);
+  constexpr int64_t bytes = side * sizeof(Row), alignment = 256;
+  const BlasLt &library = real.library;
   const Gpu &gpu = library.gpu;
-  Owned<char *> memory = allocateOnGpu(gpu, 3 * bytes + library.workspaceBytes);
-  char *zeros = memory.get(), *added = zeros + bytes, *result = added + bytes;
-  Stream stream(gpu);
-  CurrentGpu current(gpu);
   Row row;
+  Stream stream(gpu);
+  Memory memory =
+      devices.allocate(device, alignment + 3 * bytes + library.workspaceBytes);
+  char *zeros =
+      memory.get() + -reinterpret_cast<uintptr_t>(memory.get()) % alignment;
+  char *added = zeros + bytes, *result = added + bytes;
+  CurrentGpu current(gpu);
+  StreamHandle handle = stream.use(current);
+  gpu.api.memsetD8Async(zeros, 0, 3 * bytes, handle);
+  gpu.api.memcpyHtoDAsync(added, bias.data(), sizeof(bias), handle);
+  Matmul probe(library, product);
+  Matmul::Buffers buffers{zeros, zeros, added, nullptr, result, result + bytes};
+  Algorithm own = std::exchange(probe.algorithm, real.algorithm);
   try {
-    StreamHandle handle = stream.use(current);
-    gpu.api.memsetD8Async(zeros, 0, 3 * bytes, handle);
-    gpu.api.memcpyHtoDAsync(added, bias.data(), sizeof(bias), handle);
-    Matmul(library, product)
-        .issue({zeros, zeros, added, nullptr, result, result + bytes}, handle);
-    gpu.api.memcpyDtoHAsync(row.data(), result, sizeof(row), handle);
-    stream.synchronize(current);
-  } catch (...) {
-    gpu.drain();
-    throw;
+    probe.issue(buffers, handle);
+  } catch (const Error &) {
+    // An algorithm may refuse other sizes; the nearest evidence is then this.
+    probe.algorithm = own;
+    probe.issue(buffers, handle);
   }
+  gpu.api.memcpyDtoHAsync(row.data(), result, sizeof(row), handle);
+  stream.synchronize(current);
   return row;
 }
 
-static bool reluKeepsNan(const BlasLt &library,
-                         const format::ProductT &product) {
+using Activate = std::function<Row(const Row &)>;
+
+static bool reluKeepsNan(const Activate &activate) {
   // All ones are NaN in every type, and ReLU can make only NaN or 0 of that.
   Row bias;
   bias.fill(std::bit_cast<float>(UINT32_MAX));
-  Row row = activate(library, product, bias);
+  Row row = activate(bias);
   return row[0] != 0 || row[1] != 0;
 }
 
-static bool geluIsPrecise(const BlasLt &library,
-                          const format::ProductT &product) {
+static bool geluIsPrecise(const Activate &activate) {
   Row bias;
   for (size_t index = 0; index < bias.size(); ++index)
     bias[index] = static_cast<float>(index) * 8 / side - 4;
-  Row row = activate(library, product, bias);
+  Row row = activate(bias);
   for (int64_t index = 0; index < side; ++index) {
     double x = bias[index];
     double gate =
@@ -77,14 +89,34 @@ static bool geluIsPrecise(const BlasLt &library,
   return true;
 }
 
-bool hasExactActivation(const BlasLt &library,
-                        const format::ProductT &product) {
-  if (product.activation == format::Activation::Relu)
-    return reluKeepsNan(library, product);
-  if (product.activation == format::Activation::Gelu)
-    return product.result_type == format::DType::F32 &&
-           geluIsPrecise(library, product);
-  return true;
+const char *findActivationFlaw(const Matmul &matmul, Devices &devices,
+                               uint32_t device, bool mayWait) {
+  const format::ProductT &format = *matmul.product.format;
+  if (format.activation == format::Activation::None)
+    return nullptr;
+  bool isRelu = format.activation == format::Activation::Relu;
+  const char *flaw = isRelu ? "its ReLU lost NaN in a test"
+                            : "its GELU was imprecise in a test";
+  const BlasLt &library = matmul.library;
+  std::tuple key(matmul.algorithm, format.activation, format.operand_type,
+                 format.result_type);
+  {
+    std::lock_guard lock(library.verdictsMutex);
+    if (auto found = library.verdicts.find(key);
+        found != library.verdicts.end())
+      return found->second ? nullptr : flaw;
+  }
+  if (!mayWait)
+    return "its activation cannot be tested during a capture";
+  auto run = [&](const Row &bias) {
+    return activate(matmul, devices, device, bias);
+  };
+  bool isExact =
+      isRelu ? reluKeepsNan(run)
+             : format.result_type == format::DType::F32 && geluIsPrecise(run);
+  std::lock_guard lock(library.verdictsMutex);
+  library.verdicts[key] = isExact;
+  return isExact ? nullptr : flaw;
 }
 
 } // namespace partita::runtime::cuda

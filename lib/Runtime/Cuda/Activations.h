@@ -9,12 +9,17 @@
 #define PARTITA_LIB_RUNTIME_CUDA_ACTIVATIONS_H
 
 #include "Runtime/Cuda/BlasLt.h"
+#include "Runtime/Devices.h"
 
 namespace partita::runtime::cuda {
 
-/// Whether a small product shows the activation of `product` to be exact.
-/// NVIDIA promises neither that ReLU keeps NaN nor how precise GELU is.
-bool hasExactActivation(const BlasLt &library, const format::ProductT &product);
+/// NVIDIA promises neither that ReLU keeps NaN nor how precise GELU is, and
+/// each algorithm is another kernel. So each is tried once, on a small product.
+///
+/// Returns why the activation of `matmul` cannot be trusted, or null. Without
+/// `mayWait`, only an earlier test can vouch for it.
+const char *findActivationFlaw(const Matmul &matmul, Devices &devices,
+                               uint32_t device, bool mayWait);
 
 } // namespace partita::runtime::cuda
 

@@ -17,14 +17,15 @@ static Function *find(void *library, const char *name) {
   return reinterpret_cast<Function *>(dlsym(library, name));
 }
 
-Api::Api(void *library)
+Api::Api(void *library, bool isSimTarget)
     : library(library), simLastFault(find<decltype(partitaSimLastFault)>(
                             library, "partitaSimLastFault")),
       simAdopt(find<decltype(partitaSimAdopt)>(library, "partitaSimAdopt")),
       simRelease(
           find<decltype(partitaSimRelease)>(library, "partitaSimRelease")),
       simIsAllocated(find<decltype(partitaSimIsAllocated)>(
-          library, "partitaSimIsAllocated")) {}
+          library, "partitaSimIsAllocated")),
+      adoptsHostMemory(isSimTarget) {}
 
 static void *openCuda() {
   void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -37,10 +38,10 @@ static void *openCuda() {
 const Api &Api::get(std::string_view target) {
   const Api *api = nullptr;
   if (target == "sim") {
-    static const Api simulator(openSimulator());
+    static const Api simulator(openSimulator(), /*isSimTarget=*/true);
     api = &simulator;
   } else if (target == "cuda") {
-    static const Api driver(openCuda());
+    static const Api driver(openCuda(), /*isSimTarget=*/false);
     api = &driver;
   } else {
     failArgument("the target '", target, "' has no GPUs; use cuda or sim");

@@ -42,11 +42,13 @@ enum class Result : int {
 /// Whether work on the GPU has gone wrong, which ends its context.
 inline bool isFault(Result result) {
   auto code = static_cast<int>(result);
-  return code == 700 || code == 702 || code == 710 ||
-         (code >= 714 && code <= 719);
+  return code == 226 || code == 700 || code == 702 || code == 710 ||
+         (code >= 714 && code <= 719) || code == 721 || code == 810 ||
+         code == 911;
 }
 
 inline constexpr unsigned streamNonBlocking = 1;
+inline constexpr int captureModeRelaxed = 2;
 inline constexpr unsigned eventDisableTiming = 2;
 inline constexpr unsigned hostAllocPortable = 1;
 inline constexpr unsigned hostAllocDeviceMap = 2;
@@ -105,7 +107,7 @@ public:
   bool isSimulator() const { return simAdopt; }
 
 private:
-  explicit Api(void *library);
+  Api(void *library, bool isSimTarget);
 
   void *require(const char *name) const;
   [[noreturn]] void failCall(std::string_view name, Result result) const;
@@ -118,6 +120,8 @@ public:
   int (*simAdopt)(int, const void *, size_t);
   int (*simRelease)(int, const void *, size_t);
   bool (*simIsAllocated)(const void *);
+  /// Whether ordinary memory passes for a GPU's, as on the target "sim".
+  bool adoptsHostMemory;
 
   Entry<unsigned> init{this, "cuInit"};
   Entry<Result, const char **> getErrorName{this, "cuGetErrorName"};
@@ -151,6 +155,8 @@ public:
   Entry<char *> memFree{this, "cuMemFree_v2"};
   Entry<char **, size_t, unsigned> memHostAlloc{this, "cuMemHostAlloc"};
   Entry<char *> memFreeHost{this, "cuMemFreeHost"};
+  Entry<unsigned, int *, void **, const char *> pointerGetAttributes{
+      this, "cuPointerGetAttributes"};
   Entry<char *, unsigned char, size_t, StreamHandle> memsetD8Async{
       this, "cuMemsetD8Async"};
 
@@ -165,6 +171,7 @@ public:
   Entry<StreamHandle> streamDestroy{this, "cuStreamDestroy_v2"};
   Entry<StreamHandle> streamQuery{this, "cuStreamQuery"};
   Entry<StreamHandle, int *> streamIsCapturing{this, "cuStreamIsCapturing"};
+  Entry<int *> exchangeCaptureMode{this, "cuThreadExchangeStreamCaptureMode"};
   Entry<StreamHandle> streamSynchronize{this, "cuStreamSynchronize"};
   Entry<StreamHandle, EventHandle, unsigned> streamWaitEvent{
       this, "cuStreamWaitEvent"};

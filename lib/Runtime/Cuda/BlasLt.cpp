@@ -10,7 +10,7 @@
 
 #include "Runtime/Cuda/BlasLt.h"
 
-#include "Runtime/Cuda/Devices.h"
+#include "Runtime/Cuda/GpuInfo.h"
 #include "Runtime/Function.h"
 #include "Runtime/Installation.h"
 #include "Runtime/TensorType.h"

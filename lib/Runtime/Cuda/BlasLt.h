@@ -11,12 +11,18 @@
 #include "Runtime/Cuda/Gpu.h"
 #include "Runtime/Product.h"
 
+#include <map>
+#include <mutex>
+
 namespace partita::runtime::cuda {
 
 struct BlasLtApi;
 
 /// One of the library's handles or descriptors.
 using BlasLtObject = std::unique_ptr<void, int (*)(void *)>;
+
+/// cublasLtMatmulAlgo_t.
+using Algorithm = std::array<uint64_t, 8>;
 
 /// cuBLASLt on one GPU. Dropping it waits for that GPU.
 class BlasLt {
@@ -33,6 +39,14 @@ public:
   /// What NVIDIA recommends for the GPU.
   const int64_t workspaceBytes;
   BlasLtObject handle;
+
+  /// Whether an algorithm's activation has proved exact, by the types of the
+  /// operands and of the result.
+  mutable std::map<
+      std::tuple<Algorithm, format::Activation, format::DType, format::DType>,
+      bool>
+      verdicts;
+  mutable std::mutex verdictsMutex;
 };
 
 /// A product with its algorithm, for buffers anywhere that are 16-byte aligned.
@@ -48,12 +62,13 @@ public:
   Matmul(const BlasLt &library, const Product &product);
   void issue(const Buffers &buffers, StreamHandle stream);
 
-private:
   const BlasLt &library;
   const Product product;
+  /// The heuristic's choice, unless it has been replaced.
+  Algorithm algorithm;
+
+private:
   BlasLtObject operation, lhs, rhs, addend, result;
-  /// cublasLtMatmulAlgo_t.
-  std::array<uint64_t, 8> algorithm;
 };
 
 } // namespace partita::runtime::cuda

@@ -1,4 +1,4 @@
-//===- CudaDriver.cpp - Runs programs on GPUs -----------------------------===//
+//===- CudaDriver.cpp - A function loaded onto GPUs -----------------------===//
 //
 // Part of Partita, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
@@ -7,10 +7,12 @@
 
 #include "Runtime/Cuda/CudaDriver.h"
 
-#include "Runtime/Cuda/Activations.h"
+#include "Runtime/Channels/CopyChannel.h"
+#include "Runtime/Cuda/CallerCapture.h"
+#include "Runtime/Cuda/CudaChannels.h"
 #include "Runtime/Cuda/CudaRunner.h"
-#include "Runtime/Cuda/Devices.h"
-#include "Runtime/MappedPages.h"
+#include "Runtime/Cuda/GpuInfo.h"
+#include "Runtime/TensorType.h"
 
 #include <algorithm>
 #include <charconv>
@@ -34,9 +36,8 @@ static void checkChip(const Api &api, int ordinal, std::string_view chip) {
 }
 
 /// Prefers the cubin, which needs no compiling and no driver as new as the PTX.
-static Owned<ModuleHandle> loadModule(const Gpu &gpu,
-                                      const format::BinaryT &binary) {
-  const Api &api = gpu.api;
+Owned<ModuleHandle>
+CudaDriver::loadModule(const Gpu &gpu, const format::BinaryT &binary) const {
   ModuleHandle module = nullptr;
   Result result =
       binary.object.empty()
@@ -44,22 +45,37 @@ static Owned<ModuleHandle> loadModule(const Gpu &gpu,
           : api.moduleLoadData.attempt(&module, binary.object.data());
   if (result == Result::NoBinaryForGpu || result == Result::InvalidImage ||
       result == Result::InvalidSource ||
-      result == Result::UnsupportedPtxVersion)
+      result == Result::UnsupportedPtxVersion) {
+    // The simulator is meant to run PTX.
+    if (!binary.object.empty() && !api.isSimulator())
+      fallbacks.add(concat("the driver compiled PTX for GPU ", gpu.ordinal,
+                           ": it refused the program's cubin with error ",
+                           static_cast<int>(result)));
     result = api.moduleLoadData.attempt(&module, binary.ptx.c_str());
+  }
   api.moduleLoadData.check(result);
   return {module, {&gpu, &api.moduleUnload}};
 }
 
-CudaDriver::CudaDriver(const Api &api, const format::ProgramT &program,
-                       const Function &function,
-                       std::span<const int32_t> ordinals)
-    : api(api), function(function) {
-  bindDevices(program, ordinals);
+CudaDriver::CudaDriver(CudaPlatform &platform, const Loading &loading)
+    : api(platform.api), devices(loading.devices), function(loading.function),
+      processGroup(loading.processGroup), fallbacks(loading.fallbacks),
+      platform(platform), loaded(function.getDeviceCount()) {
+  const format::ProgramT &program = loading.program;
+  for (int32_t device : function.usedDevices)
+    checkChip(api, platform.getOrdinal(device), program.chip);
+  for (int32_t device : function.usedDevices) {
+    loaded[device].gpu = &platform.open(device);
+    loaded[device].kernels.resize(function.format.kernels.size());
+  }
+  std::set<uint32_t> localChannels;
   for (const Function::Step &step : function.steps) {
     if (const format::CopyT *copy = step.format->action.AsCopy()) {
       connect(*copy);
+    } else if (step.expansionSize) {
+      localChannels.insert(step.format->action.AsCollective()->channel);
     } else if (const format::LaunchT *launch = step.format->action.AsLaunch()) {
-      Device &device = devices[step.format->device];
+      Device &device = loaded[step.format->device];
       const format::KernelT &kernel = *function.format.kernels[launch->kernel];
       if (!device.kernels[launch->kernel].empty())
         continue;
@@ -72,26 +88,17 @@ CudaDriver::CudaDriver(const Api &api, const format::ProgramT &program,
                 });
     }
   }
+  for (uint32_t channel : localChannels)
+    if (NcclGroup *group = findNcclGroup(*function.format.channels[channel]))
+      ncclGroups[channel] = group;
   for (const Function::Step &step : function.steps)
-    if (step.expansionSize)
-      findNcclGroup(*step.format->action.AsCollective());
-}
-
-void CudaDriver::bindDevices(const format::ProgramT &program,
-                             std::span<const int32_t> ordinals) {
-  int count = countGpus(api);
-  for (int32_t ordinal : ordinals) {
-    if (ordinal < 0 || ordinal >= count)
-      fail(PartitaErrorUnavailable, "logical device ", devices.size(),
-           " is bound to GPU ", ordinal, ", but there ",
-           count == 1 ? "is only " : "are only ", count,
-           "; bind several logical devices to one GPU, as with devices 0,0",
-           api.isSimulator() ? ", or set PARTITA_SIM_DEVICES" : "");
-    checkChip(api, ordinal, program.chip);
-    Device &device = devices.emplace_back();
-    device.gpu = &gpus.try_emplace(ordinal, api, ordinal).first->second;
-    device.kernels.resize(function.format.kernels.size());
-  }
+    if (const format::CollectiveT *collective =
+            step.format->action.AsCollective();
+        collective && ncclGroups.contains(collective->channel) &&
+        !NcclGroup::supports(*collective))
+      nccl.noteFallback(
+          concat("it cannot sum ",
+                 dtypes[static_cast<size_t>(collective->dtype)].name));
 }
 
 void CudaDriver::loadKernel(const format::ProgramT &program, Device &device,
@@ -118,30 +125,24 @@ void CudaDriver::loadKernel(const format::ProgramT &program, Device &device,
   }
 }
 
-void CudaDriver::offerProduct(const format::ProgramT &program, uint32_t device,
+void CudaDriver::offerProduct(const format::ProgramT &program, uint32_t index,
                               uint32_t kernel) {
   const format::ProductT &product = *function.format.kernels[kernel]->product;
-  const Gpu &gpu = getGpu(device);
-  bool isFirst = !blasLts.contains(&gpu);
-  std::optional<BlasLt> &library = blasLts[&gpu];
-  if (isFirst)
-    blasLt.attempt([&] { library.emplace(gpu); });
-  if (!library)
+  libraries.resize(loaded.size(), {.isOffered = std::vector<bool>(
+                                       function.format.kernels.size())});
+  Device &device = loaded[index];
+  Plan::Library &library = libraries[index];
+  library.isOffered[kernel] = true;
+  if (!device.blasLt && library.refusal.empty())
+    if (auto failure = blasLt.findFailure(
+            [&] { device.blasLt = &platform.getBlasLt(*device.gpu); }))
+      library.refusal = blasLt.describe(
+          concat("on GPU ", device.gpu->ordinal, ", ", *failure));
+  if (!device.blasLt)
     return;
-  auto [tested, isNew] = exactActivations.try_emplace(
-      {&gpu, product.operand_type, product.result_type, product.activation});
-  bool &isExact = tested->second;
-  if (isNew)
-    blasLt.attempt([&] { isExact = hasExactActivation(*library, product); });
-  if (!isExact)
-    return;
-
-  if (!product.result && devices[device].kernels[product.finish].empty())
-    loadKernel(program, devices[device], product.finish);
-  libraries.resize(devices.size(), {.takes = std::vector<bool>(
-                                        function.format.kernels.size())});
-  libraries[device].workspaceBytes = library->workspaceBytes;
-  libraries[device].takes[kernel] = true;
+  library.workspaceBytes = device.blasLt->workspaceBytes;
+  if (!product.result && device.kernels[product.finish].empty())
+    loadKernel(program, device, product.finish);
 }
 
 void CudaDriver::connect(const format::CopyT &copy) {
@@ -150,88 +151,70 @@ void CudaDriver::connect(const format::CopyT &copy) {
     return;
   const Gpu &source = getGpu(from);
   const Gpu &destination = getGpu(function.buffers[copy.destination].device);
-  std::pair route(source.ordinal, destination.ordinal);
-  if (&source != &destination && !peers.contains(route))
-    peers[route] = connectPeers(source, destination, graphs.isOn());
+  if (&source != &destination)
+    peers[{source.ordinal, destination.ordinal}] =
+        platform.connect(source, destination, graphs.isOn());
 }
 
-void CudaDriver::findNcclGroup(const format::CollectiveT &collective) {
+NcclGroup *CudaDriver::findNcclGroup(const format::ChannelT &channel) {
   std::vector<int> ordinals;
-  for (uint32_t input : collective.inputs) {
-    int ordinal = getGpu(function.buffers[input].device).ordinal;
-    // NCCL refuses ranks that share a GPU, and would trust peer access that
-    // failed our test.
-    for (int other : ordinals)
-      if (other == ordinal ||
-          (peers.at({other, ordinal}) == PeerCopies::Nowhere &&
-           claimsPeerAccess(api, other, ordinal)))
-        return;
-    ordinals.push_back(ordinal);
-  }
-  if (!NcclGroup::supports(collective))
-    return;
-  if (std::shared_ptr<NcclGroup> group = NcclGroup::get(api, ordinals)) {
-    ncclCollectives[&collective] = group.get();
-    ncclGroups.insert(std::move(group));
-  }
+  for (uint32_t device : channel.devices)
+    ordinals.push_back(getGpu(device).ordinal);
+  // NCCL is for ranks that each have a GPU.
+  if (!nccl.isOn() ||
+      std::set(ordinals.begin(), ordinals.end()).size() < ordinals.size())
+    return nullptr;
+
+  auto isCorrupted = [&](const auto &route) {
+    return route.second == PeerCopies::Corrupted &&
+           std::ranges::count(ordinals, route.first.first) &&
+           std::ranges::count(ordinals, route.first.second);
+  };
+  NcclGroup *group = nullptr;
+  if (std::ranges::any_of(peers, isCorrupted))
+    nccl.noteFallback("it would trust peer access that corrupted a test copy");
+  // No order holds between our collectives and the group's.
+  else if (processGroup.takesGpuMemory)
+    nccl.noteFallback(
+        "it can deadlock beside the process group's own communicators");
+  else
+    nccl.attempt([&] { group = &platform.getNccl(ordinals); });
+  return group;
 }
 
-NcclGroup *
-CudaDriver::getNcclGroup(const format::CollectiveT &collective) const {
-  auto found = ncclCollectives.find(&collective);
-  return found == ncclCollectives.end() ? nullptr : found->second;
+Channels CudaDriver::createChannels(bool isForCaptures) const {
+  Channels channels;
+  for (const auto &channel : function.format.channels) {
+    auto group = ncclGroups.find(channels.size());
+    if (channel->spans_processes && processGroup.takesGpuMemory) {
+      channels.push_back(std::make_unique<ProcessChannel>(processGroup));
+    } else if (channel->spans_processes) {
+      channels.push_back(
+          std::make_unique<StagedProcessChannel>(api, processGroup));
+    } else if (group != ncclGroups.end() && !isForCaptures) {
+      channels.push_back(std::make_unique<NcclChannel>(*group->second));
+    } else {
+      if (group != ncclGroups.end())
+        nccl.noteFallback("with several GPUs in a process, it can deadlock in "
+                          "a captured graph");
+      channels.push_back(std::make_unique<CopyChannel>());
+    }
+  }
+  return channels;
 }
 
 void CudaDriver::pollNccl() const {
-  for (const std::shared_ptr<NcclGroup> &group : ncclGroups)
+  for (const auto &[channel, group] : ncclGroups)
     group->poll();
 }
 
-void CudaDriver::drain() const {
-  for (const std::shared_ptr<NcclGroup> &group : ncclGroups)
-    group->abortIfFailed();
-  for (const auto &[ordinal, gpu] : gpus)
-    gpu.drain();
+std::unique_ptr<Capture>
+CudaDriver::findCapture(const PartitaCall &call) const {
+  return findCallerCapture(*this, call);
 }
 
-Memory CudaDriver::freeAfterWork(Owned<char *> memory) const {
-  // A call may return with work queued, and any of the GPUs may be copying.
-  Memory::deleter_type release = [this,
-                                  free = memory.get_deleter()](char *address) {
-    drain();
-    free(address);
-  };
-  return {memory.release(), std::move(release)};
-}
-
-Memory CudaDriver::allocate(uint32_t device, int64_t bytes) {
-  return bytes ? freeAfterWork(allocateOnGpu(getGpu(device), bytes)) : nullptr;
-}
-
-Memory CudaDriver::allocateStatuses(uint32_t device, int64_t bytes) {
-  // Kernels write them only on an error, so host memory costs nothing, and
-  // saves each call a memset and a copy.
-  return freeAfterWork(allocatePinned(getGpu(device), bytes));
-}
-
-Memory CudaDriver::upload(uint32_t device, const void *data, int64_t bytes,
-                          PartitaMemory memory) {
-  constexpr int64_t pieceBytes = 16 << 20;
-  Memory copy = allocate(device, bytes);
-  CurrentGpu current(getGpu(device));
-  for (int64_t offset = 0; offset < bytes; offset += pieceBytes) {
-    const char *piece = static_cast<const char *>(data) + offset;
-    int64_t size = std::min(pieceBytes, bytes - offset);
-    api.memcpyHtoDAsync(copy.get() + offset, piece, size, nullptr);
-    api.streamSynchronize(nullptr);
-    if (memory == PartitaMemoryMappedFile)
-      dropMappedPages(piece, size);
-  }
-  return copy;
-}
-
-std::unique_ptr<Runner> CudaDriver::createRunner() {
-  return createCudaRunner(*this);
+std::unique_ptr<Runner> CudaDriver::createRunner(bool isForCaptures) {
+  return createCudaRunner(*this, isForCaptures);
 }
 
 } // namespace partita::runtime::cuda

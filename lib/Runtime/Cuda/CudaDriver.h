@@ -1,4 +1,4 @@
-//===- CudaDriver.h - Runs programs on GPUs -------------------------------===//
+//===- CudaDriver.h - A function loaded onto GPUs -------------------------===//
 //
 // Part of Partita, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
@@ -8,39 +8,31 @@
 #ifndef PARTITA_LIB_RUNTIME_CUDA_CUDADRIVER_H
 #define PARTITA_LIB_RUNTIME_CUDA_CUDADRIVER_H
 
-#include "Runtime/Cuda/BlasLt.h"
-#include "Runtime/Cuda/Nccl.h"
-#include "Runtime/Cuda/PeerAccess.h"
+#include "Runtime/Channels/Channel.h"
+#include "Runtime/Cuda/CudaPlatform.h"
 #include "Runtime/Cuda/Settings.h"
 #include "Runtime/Driver.h"
 
-#include <map>
 #include <set>
 
 namespace partita::runtime::cuda {
 
 class CudaDriver final : public Driver {
 public:
-  /// `ordinals` holds the GPU of each logical device.
-  CudaDriver(const Api &api, const format::ProgramT &program,
-             const Function &function, std::span<const int32_t> ordinals);
+  CudaDriver(CudaPlatform &platform, const Loading &loading);
   ~CudaDriver() override { drain(); }
 
-  Memory allocate(uint32_t device, int64_t bytes) override;
-  Memory allocateStatuses(uint32_t device, int64_t bytes) override;
-  Memory upload(uint32_t device, const void *data, int64_t bytes,
-                PartitaMemory memory) override;
-  bool sharesHostMemory() const override { return false; }
-  bool hasClock() const override { return !api.isSimulator(); }
   std::span<const Plan::Library> getLibraries() const override {
     return libraries;
   }
-  std::unique_ptr<Runner> createRunner() override;
+  std::unique_ptr<Capture> findCapture(const PartitaCall &call) const override;
+  std::unique_ptr<Runner> createRunner(bool isForCaptures) override;
 
-  const Gpu &getGpu(uint32_t device) const { return *devices[device].gpu; }
+  /// Only for a device that the function uses.
+  const Gpu &getGpu(uint32_t device) const { return *loaded[device].gpu; }
   KernelHandle getKernel(uint32_t device, uint32_t kernel,
                          uint32_t variant) const {
-    return devices[device].kernels[kernel][variant];
+    return loaded[device].kernels[kernel][variant];
   }
   PeerCopies getPeerCopies(const Gpu &source, const Gpu &destination) const {
     return peers.at({source.ordinal, destination.ordinal});
@@ -48,55 +40,58 @@ public:
 
   /// Only for a device whose library takes some product.
   const BlasLt &getBlasLt(uint32_t device) const {
-    return *blasLts.at(&getGpu(device));
+    return *loaded[device].blasLt;
   }
 
-  /// Returns null if the collective has to run as plain steps.
-  NcclGroup *getNcclGroup(const format::CollectiveT &collective) const;
+  Channels createChannels(bool isForCaptures) const;
   bool usesNccl() const { return !ncclGroups.empty(); }
   /// Throws if a queued collective has failed.
   void pollNccl() const;
 
-  /// Waits for all work on all the GPUs, whether or not it fails.
-  void drain() const;
+  void drain() const { platform.drain(); }
 
   const Api &api;
+  Devices &devices;
   const Function &function;
-  const Setting graphs{"PARTITA_CUDA_GRAPHS"}, blasLt{"PARTITA_CUBLASLT"};
+  const PartitaProcessGroup &processGroup;
+  Fallbacks &fallbacks;
+  const Setting graphs{"PARTITA_CUDA_GRAPHS",
+                       "steps ran in smaller CUDA graphs or in none",
+                       fallbacks},
+      blasLt{"PARTITA_CUBLASLT", "generated kernels ran in place of cuBLASLt",
+             fallbacks},
+      nccl{"PARTITA_NCCL", "collectives ran as copies in place of NCCL",
+           fallbacks};
 
 private:
   struct Device {
-    const Gpu *gpu;
+    const Gpu *gpu = nullptr;
+    const BlasLt *blasLt = nullptr;
     /// Indexed by kernel, then by variant. Only those that the device launches.
     std::vector<std::vector<KernelHandle>> kernels;
   };
 
-  Memory freeAfterWork(Owned<char *> memory) const;
-  void bindDevices(const format::ProgramT &program,
-                   std::span<const int32_t> ordinals);
+  Owned<ModuleHandle> loadModule(const Gpu &gpu,
+                                 const format::BinaryT &binary) const;
   void loadKernel(const format::ProgramT &program, Device &device,
                   uint32_t index);
-  /// Lets cuBLASLt take a kernel's product, if it is there and exact.
-  void offerProduct(const format::ProgramT &program, uint32_t device,
+  /// Lets cuBLASLt take a kernel's product, if it is there.
+  void offerProduct(const format::ProgramT &program, uint32_t index,
                     uint32_t kernel);
   void connect(const format::CopyT &copy);
-  void findNcclGroup(const format::CollectiveT &collective);
+  /// Returns null if the channel's collectives have to run as copies.
+  NcclGroup *findNcclGroup(const format::ChannelT &channel);
 
-  std::map<int, Gpu> gpus;
-  std::vector<Device> devices;
+  CudaPlatform &platform;
+  /// By device.
+  std::vector<Device> loaded;
   /// By GPU and binary.
   std::map<std::pair<int, uint32_t>, Owned<ModuleHandle>> modules;
-  /// Empty for a GPU on which the library has failed to start.
-  std::map<const Gpu *, std::optional<BlasLt>> blasLts;
-  std::map<
-      std::tuple<const Gpu *, format::DType, format::DType, format::Activation>,
-      bool>
-      exactActivations;
   std::vector<Plan::Library> libraries;
   /// By source and destination.
   std::map<std::pair<int, int>, PeerCopies> peers;
-  std::map<const format::CollectiveT *, NcclGroup *> ncclCollectives;
-  std::set<std::shared_ptr<NcclGroup>> ncclGroups;
+  /// By channel, for those that NCCL carries.
+  std::map<uint32_t, NcclGroup *> ncclGroups;
 };
 
 } // namespace partita::runtime::cuda

@@ -5,16 +5,16 @@
 //
 //===----------------------------------------------------------------------===//
 
-// Each lane is a stream of our own. The first is the hub: a call fans out from
-// it and joins it again, which orders the call against the caller's streams and
-// against the last call that used the same arena.
+// Each lane is a stream of our own. The first, on the first device in use, is
+// the hub: a call fans out from it and joins it again, which orders the call
+// against the caller's streams and against the last call in the same arenas.
 
 #include "Runtime/Cuda/CudaRunner.h"
 
-#include "Runtime/Cuda/PinnedRoute.h"
+#include "Runtime/Cuda/ArenaFence.h"
 #include "Runtime/Cuda/ReplayCache.h"
 #include "Runtime/Cuda/Staging.h"
-#include "Runtime/ProcessSum.h"
+#include "Runtime/Cuda/Transfers.h"
 
 #include <algorithm>
 #include <cstring>
@@ -26,12 +26,18 @@ namespace {
 
 class CudaRunner final : public Runner {
 public:
-  explicit CudaRunner(CudaDriver &driver);
+  CudaRunner(CudaDriver &driver, bool isForCaptures);
   ~CudaRunner() override { driver.drain(); }
 
+  void layOut(const PartitaCall &call, const Plan &plan,
+              std::span<int64_t> arenaBytes, CallReport &report) override {
+    staging.layOut(call, plan, arenaBytes, report);
+  }
   void run(const Invocation &invocation) override;
 
 private:
+  /// Does all that may run out of memory, or rule out a capture.
+  void reserve(const Invocation &invocation, CurrentGpu &current);
   void issueAll(const Invocation &invocation, CurrentGpu &current);
   /// Returns null if the steps are to be issued one by one.
   Replay *findReplay(const Invocation &invocation, CurrentGpu &current);
@@ -40,21 +46,19 @@ private:
   uint32_t issueStep(const Invocation &invocation, CurrentGpu &current,
                      uint32_t index);
   void communicate(const Invocation &invocation, CurrentGpu &current,
-                   uint32_t index, NcclGroup &group);
+                   uint32_t index);
   /// Waits for an event without hanging behind a collective that has failed.
   void await(const Event &event) const;
-  void sumOverProcesses(const Invocation &invocation, CurrentGpu &current,
-                        uint32_t index);
   void launch(const Invocation &invocation, CurrentGpu &current,
               uint32_t index);
-  void copy(const Invocation &invocation, CurrentGpu &current, uint32_t index);
 
   /// Makes every lane wait for the hub.
   void fork(CurrentGpu &current);
   /// Makes the hub wait for every lane.
   void join(CurrentGpu &current);
-  void followCaller(const PartitaCall &call, CurrentGpu &current);
-  void precedeCaller(const PartitaCall &call, CurrentGpu &current);
+  void followCaller(const Invocation &invocation, CurrentGpu &current);
+  void precedeCaller(const Invocation &invocation, CurrentGpu &current,
+                     const Event &done);
   void clearStatuses(const Invocation &invocation) const;
   /// Returns whether any is set.
   bool readStatuses(const Invocation &invocation) const;
@@ -67,34 +71,36 @@ private:
   Staging staging;
   std::vector<Stream> lanes;
   StepWork work;
+  Transfers transfers;
   ReplayCache replays;
   /// The program's events, by number and by the GPU that records them.
   std::map<std::pair<uint32_t, const Gpu *>, Event> events;
   /// By number, the event that was recorded last.
   std::vector<const Event *> recorded;
-  /// For each device, a point in the caller's stream.
-  std::vector<Event> callerEvents;
-  std::map<const Gpu *, HostRoute> hostRoutes;
-  std::map<std::pair<const Gpu *, const Gpu *>, BridgeRoute> bridgeRoutes;
+  /// By device, a point in the caller's stream.
+  std::map<int32_t, Event> callerEvents;
+  /// The collectives that their channels issue.
+  std::vector<uint32_t> carriedSteps;
+  std::vector<void *> rankStreams;
 
-  std::vector<NcclGroup::Rank> ranks;
-  /// A bucket, for a process group that takes only ordinary memory.
-  std::vector<char> hostBucket;
-
-  /// Only when tracing: for each device, and before and after each step.
+  /// Only when tracing: for each used device, and before and after each step.
   std::vector<Event> origins, starts, ends;
   std::vector<uint32_t> timedSteps;
 };
 } // namespace
 
-CudaRunner::CudaRunner(CudaDriver &driver)
+CudaRunner::CudaRunner(CudaDriver &driver, bool isForCaptures)
     : driver(driver), api(driver.api), function(driver.function),
-      staging(driver), work(driver), replays(work),
+      staging(driver), work(driver, isForCaptures),
+      transfers(work, isForCaptures), replays(work),
       recorded(function.eventCount) {
   for (const Function::Lane &lane : function.lanes)
     lanes.emplace_back(driver.getGpu(lane.device));
-  for (uint32_t device = 0; device < function.getDeviceCount(); ++device)
-    callerEvents.emplace_back(driver.getGpu(device));
+  for (int32_t device : function.usedDevices)
+    callerEvents.try_emplace(device, driver.getGpu(device));
+  for (uint32_t index = 0; index < function.steps.size(); ++index)
+    if (work.isCarried(function.steps[index].format->action))
+      carriedSteps.push_back(index);
 }
 
 void CudaRunner::launch(const Invocation &invocation, CurrentGpu &current,
@@ -118,79 +124,15 @@ void CudaRunner::launch(const Invocation &invocation, CurrentGpu &current,
             [&] { api.launchKernel.check(result); });
 }
 
-void CudaRunner::copy(const Invocation &invocation, CurrentGpu &current,
-                      uint32_t index) {
-  const format::CopyT &copy = *function.steps[index].format->action.AsCopy();
-  const Plan::Step &planned = invocation.plan.steps[index];
-  const Stream &stream = lanes[function.steps[index].lane];
-  char *destination =
-      invocation.getAddress(copy.destination) + planned.destinationOffset;
-  const char *source =
-      invocation.getAddress(copy.source) + planned.sourceOffset;
-  const Gpu &to = driver.getGpu(function.buffers[copy.destination].device);
-
-  int32_t sourceDevice = function.buffers[copy.source].device;
-  if (sourceDevice == PARTITA_OFFLOADED) {
-    PartitaMemory memory =
-        function.getExternal(copy.source)->getArgument(invocation.call).memory;
-    // This copy may block behind a collective.
-    driver.pollNccl();
-    hostRoutes.try_emplace(&to, to).first->second.copy(
-        current, stream, destination, source, planned.bytes,
-        memory == PartitaMemoryMappedFile);
-    return;
-  }
-  const Gpu &from = driver.getGpu(sourceDevice);
-  if (&from == &to)
-    api.memcpyDtoDAsync(destination, source, planned.bytes,
-                        stream.use(current));
-  else if (driver.getPeerCopies(from, to) != PeerCopies::Nowhere)
-    api.memcpyPeerAsync(destination, to.context, source, from.context,
-                        planned.bytes, stream.use(current));
-  else
-    bridgeRoutes.try_emplace({&from, &to}, from, to)
-        .first->second.copy(current, stream, destination, source,
-                            planned.bytes);
-}
-
 void CudaRunner::communicate(const Invocation &invocation, CurrentGpu &current,
-                             uint32_t index, NcclGroup &group) {
+                             uint32_t index) {
   const format::StepT &step = *function.steps[index].format;
   const format::CollectiveT &collective = *step.action.AsCollective();
-  ranks.clear();
-  for (uint32_t input : collective.inputs)
-    ranks.push_back(
-        {invocation.getAddress(input),
-         invocation.getAddress(collective.outputs[ranks.size()]),
-         lanes[function.findLane(function.buffers[input].device, step.stream)]
-             .use(current)});
-  if (int64_t bytes = invocation.plan.steps[index].bytes)
-    group.issue(collective, bytes, ranks);
-}
-
-void CudaRunner::sumOverProcesses(const Invocation &invocation,
-                                  CurrentGpu &current, uint32_t index) {
-  const Stream &stream = lanes[function.steps[index].lane];
-  ProcessSum sum(invocation, index);
-  if (invocation.processGroup.takesGpuMemory)
-    return sum.run(stream.use(current));
-
-  hostBucket.resize(invocation.plan.steps[index].bytes);
-  std::vector<void *> onGpu = sum.tensors;
-  char *next = hostBucket.data();
-  for (size_t tensor = 0; tensor < onGpu.size(); ++tensor) {
-    sum.tensors[tensor] = next;
-    if (int64_t bytes = sum.getBytes(tensor))
-      api.memcpyDtoHAsync(std::exchange(next, next + bytes), onGpu[tensor],
-                          bytes, stream.use(current));
-  }
-  stream.synchronize(current);
-  sum.run();
-  for (size_t tensor = 0; tensor < onGpu.size(); ++tensor)
-    if (int64_t bytes = sum.getBytes(tensor))
-      api.memcpyHtoDAsync(onGpu[tensor], sum.tensors[tensor], bytes,
-                          stream.use(current));
-  stream.synchronize(current);
+  rankStreams.clear();
+  for (uint32_t device : function.getChannel(collective).devices)
+    rankStreams.push_back(
+        lanes[function.findLane(device, step.stream)].use(current));
+  work.channels[collective.channel]->issue(invocation, index, rankStreams);
 }
 
 uint32_t CudaRunner::issueStep(const Invocation &invocation,
@@ -214,17 +156,14 @@ uint32_t CudaRunner::issueStep(const Invocation &invocation,
     recorded[record->event] = &event;
   } else if (const format::WaitT *wait = action.AsWait()) {
     stream.wait(current, *recorded[wait->event]);
-  } else if (function.spansProcesses(action)) {
-    issueTimed([&] { sumOverProcesses(invocation, current, index); });
-  } else if (const format::CollectiveT *collective = action.AsCollective()) {
-    if (NcclGroup *group = driver.getNcclGroup(*collective)) {
-      issueTimed([&] { communicate(invocation, current, index, *group); });
-      index += step.expansionSize;
-    }
-  } else if (invocation.plan.steps[index].hasWork) {
+  } else if (work.isCarried(action)) {
+    if (invocation.includes(index))
+      issueTimed([&] { communicate(invocation, current, index); });
+    return index + 1 + step.expansionSize;
+  } else if (invocation.hasWork(index)) {
     issueTimed([&] {
       action.AsLaunch() ? launch(invocation, current, index)
-                        : copy(invocation, current, index);
+                        : transfers.issue(invocation, current, index, stream);
     });
   }
   if (const Event *check = work.getCheck(index))
@@ -234,14 +173,11 @@ uint32_t CudaRunner::issueStep(const Invocation &invocation,
 
 Replay *CudaRunner::findReplay(const Invocation &invocation,
                                CurrentGpu &current) {
-  if (!driver.graphs.isOn() || &invocation.phase != &function.main ||
-      !invocation.times.empty())
-    return nullptr;
   // A caller may capture the call, but not the launch of a graph.
-  int isCaptured = 0;
-  if (invocation.call.streams)
-    api.streamIsCapturing(lanes.front().use(current), &isCaptured);
-  return isCaptured ? nullptr : replays.find(invocation, current);
+  if (!driver.graphs.isOn() || !invocation.isMain() ||
+      !invocation.times.empty() || invocation.capture)
+    return nullptr;
+  return replays.find(invocation, current);
 }
 
 void CudaRunner::issueSteps(const Invocation &invocation, CurrentGpu &current) {
@@ -285,21 +221,32 @@ void CudaRunner::join(CurrentGpu &current) {
     lanes.front().wait(current, lane.mark(current));
 }
 
-void CudaRunner::followCaller(const PartitaCall &call, CurrentGpu &current) {
-  for (uint32_t device = 0; device < function.getDeviceCount(); ++device) {
+/// A captured call can be ordered only against the streams that capture.
+static bool isOrdered(const Invocation &invocation, int32_t device) {
+  return !invocation.capture || invocation.capture->includes(device);
+}
+
+void CudaRunner::followCaller(const Invocation &invocation,
+                              CurrentGpu &current) {
+  for (const auto &[device, event] : callerEvents) {
+    if (!isOrdered(invocation, device))
+      continue;
     current.select(driver.getGpu(device));
-    api.eventRecord(callerEvents[device].get(),
-                    static_cast<StreamHandle>(call.streams[device]));
-    lanes.front().wait(current, callerEvents[device]);
+    api.eventRecord(event.get(),
+                    static_cast<StreamHandle>(invocation.call.streams[device]));
+    lanes.front().wait(current, event);
   }
 }
 
-void CudaRunner::precedeCaller(const PartitaCall &call, CurrentGpu &current) {
-  const Event &done = lanes.front().mark(current);
-  for (uint32_t device = 0; device < function.getDeviceCount(); ++device) {
+void CudaRunner::precedeCaller(const Invocation &invocation,
+                               CurrentGpu &current, const Event &done) {
+  for (int32_t device : function.usedDevices) {
+    if (!isOrdered(invocation, device))
+      continue;
     current.select(driver.getGpu(device));
-    api.streamWaitEvent(static_cast<StreamHandle>(call.streams[device]),
-                        done.get(), 0);
+    api.streamWaitEvent(
+        static_cast<StreamHandle>(invocation.call.streams[device]), done.get(),
+        0);
   }
 }
 
@@ -327,9 +274,9 @@ void CudaRunner::startClocks(CurrentGpu &current) {
     for (std::vector<Event> *clocks : {&starts, &ends})
       createUpTo(*clocks, index, lanes[function.steps[index].lane].gpu);
   // Events of two GPUs cannot be compared, so each has an origin of its own.
-  for (uint32_t device = 0; device < function.getDeviceCount(); ++device) {
-    createUpTo(origins, device, lanes[device].gpu);
-    lanes[device].record(current, origins[device]);
+  for (size_t lane = 0; lane < function.usedDevices.size(); ++lane) {
+    createUpTo(origins, lane, lanes[lane].gpu);
+    lanes[lane].record(current, origins[lane]);
   }
 }
 
@@ -340,24 +287,39 @@ void CudaRunner::readClocks(const Invocation &invocation, CurrentGpu &current) {
     auto read = [&](const Event &event) {
       float milliseconds = 0;
       current.select(driver.getGpu(device));
-      api.eventElapsedTime(&milliseconds, origins[device].get(), event.get());
+      api.eventElapsedTime(&milliseconds,
+                           origins[function.findLane(device, 0)].get(),
+                           event.get());
       return 1e3 * milliseconds;
     };
     invocation.times[index] = {read(starts[index]), read(ends[index])};
   }
 }
 
+void CudaRunner::reserve(const Invocation &invocation, CurrentGpu &current) {
+  staging.begin(invocation);
+  if (invocation.capture && staging.borrowsHostMemory())
+    failArgument(
+        "a call cannot be captured while it has tensors in host memory");
+  driver.pollNccl();
+  transfers.reserve(invocation, current);
+  for (uint32_t index : carriedSteps)
+    work.channels[function.steps[index].format->action.AsCollective()->channel]
+        ->reserve(invocation, index);
+}
+
 void CudaRunner::issueAll(const Invocation &invocation, CurrentGpu &current) {
-  const PartitaCall &call = invocation.call;
+  const Stream &hub = lanes.front();
+  auto *fence = static_cast<ArenaFence *>(invocation.fence);
   bool timed = !invocation.times.empty();
   // Other calls, on other streams, will read what the `prepare` steps write.
-  bool mustFinish = !call.streams || timed || staging.borrowsHostMemory() ||
-                    &invocation.phase == &function.prepare;
+  bool mustFinish = !invocation.call.streams || timed ||
+                    staging.borrowsHostMemory() || !invocation.isMain();
 
-  driver.pollNccl();
-  clearStatuses(invocation);
-  if (call.streams)
-    followCaller(call, current);
+  if (invocation.call.streams)
+    followCaller(invocation, current);
+  if (fence)
+    fence->follow(current, hub, function.usedDevices);
   if (staging.readsIn() || timed) {
     fork(current);
     if (timed)
@@ -368,45 +330,66 @@ void CudaRunner::issueAll(const Invocation &invocation, CurrentGpu &current) {
 
   issueSteps(invocation, current);
   if (mustFinish && driver.usesNccl())
-    await(lanes.front().mark(current));
+    await(hub.mark(current));
 
   if (staging.writesBack()) {
     fork(current);
     staging.copyOut(current, lanes);
     join(current);
   }
-  if (mustFinish) {
-    lanes.front().synchronize(current);
+  if (invocation.capture) {
+    precedeCaller(invocation, current, hub.mark(current));
+  } else if (mustFinish) {
+    hub.synchronize(current);
   } else {
-    precedeCaller(call, current);
+    precedeCaller(invocation, current,
+                  fence->mark(current, hub, function.usedDevices));
     // A bad index must fail its own call. The work behind the checks stays
     // queued, and keeps the GPUs busy until the next call.
     for (const auto &[step, check] : work.getChecks())
       await(check);
+    for (const Event *read : transfers.getHostReads())
+      await(*read);
   }
   if (timed)
     readClocks(invocation, current);
 }
 
 void CudaRunner::run(const Invocation &invocation) {
-  try {
-    staging.begin(invocation);
-    CurrentGpu current(driver.getGpu(0));
-    issueAll(invocation, current);
-    if (readStatuses(invocation) || invocation.isCancelled())
+  bool hasBegun = false;
+  auto giveUp = [&] {
+    // Waiting would spoil a capture, and nothing in one has run.
+    if (!invocation.capture)
       driver.drain();
-  } catch (...) {
-    driver.drain();
     staging.end();
+  };
+  try {
+    CurrentGpu current(lanes.front().gpu);
+    reserve(invocation, current);
+    hasBegun = invocation.isMain();
+    // The statuses of captured calls stay set until a later call reports them.
+    if (!invocation.capture)
+      clearStatuses(invocation);
+    issueAll(invocation, current);
+    if (!invocation.capture &&
+        (readStatuses(invocation) || invocation.isCancelled()))
+      driver.drain();
+  } catch (const Error &error) {
+    giveUp();
+    // That code promises that nothing has changed.
+    if (hasBegun && error.code == PartitaErrorOutOfMemory)
+      fail(PartitaErrorDevice, "part way through the call, ", error.what());
+    throw;
+  } catch (...) {
+    giveUp();
     throw;
   }
   staging.end();
-  if (&invocation.phase == &function.prepare)
-    staging.releaseCopies();
 }
 
-std::unique_ptr<Runner> createCudaRunner(CudaDriver &driver) {
-  return std::make_unique<CudaRunner>(driver);
+std::unique_ptr<Runner> createCudaRunner(CudaDriver &driver,
+                                         bool isForCaptures) {
+  return std::make_unique<CudaRunner>(driver, isForCaptures);
 }
 
 } // namespace partita::runtime::cuda

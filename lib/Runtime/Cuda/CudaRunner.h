@@ -12,7 +12,8 @@
 
 namespace partita::runtime::cuda {
 
-std::unique_ptr<Runner> createCudaRunner(CudaDriver &driver);
+std::unique_ptr<Runner> createCudaRunner(CudaDriver &driver,
+                                         bool isForCaptures);
 
 } // namespace partita::runtime::cuda
 

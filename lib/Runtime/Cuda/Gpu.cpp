@@ -7,7 +7,8 @@
 
 #include "Runtime/Cuda/Gpu.h"
 
-#include "Runtime/Cuda/Devices.h"
+#include "Runtime/Cuda/GpuInfo.h"
+#include "Runtime/Devices.h"
 #include "Runtime/Error.h"
 
 namespace partita::runtime::cuda {
@@ -42,9 +43,7 @@ Owned<char *> allocateOnGpu(const Gpu &gpu, size_t bytes) {
   char *address = nullptr;
   Result result = gpu.api.memAlloc.attempt(&address, bytes);
   if (result == Result::OutOfMemory)
-    fail(PartitaErrorOutOfMemory, "GPU ", gpu.ordinal, " has no room for ",
-         bytes,
-         " more bytes; use smaller inputs, offload weights or add a device");
+    failAllocation(concat("GPU ", gpu.ordinal), static_cast<int64_t>(bytes));
   gpu.api.memAlloc.check(result);
   return {address, {&gpu, &gpu.api.memFree}};
 }

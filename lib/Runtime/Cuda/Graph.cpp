@@ -23,12 +23,11 @@ const GraphApi &GraphApi::get(const Api &api) {
 Owned<GraphHandle>
 captureGraph(CurrentGpu &current, const Stream &stream,
              const std::function<void(StreamHandle)> &issue) {
-  // In any stricter mode, a library could not load its kernels meanwhile.
-  constexpr int relaxed = 2;
   const GraphApi &api = GraphApi::get(stream.gpu.api);
   StreamHandle handle = stream.use(current);
   std::lock_guard lock(getCaptureMutex());
-  api.beginCapture(handle, relaxed);
+  // In any stricter mode, a library could not load its kernels meanwhile.
+  api.beginCapture(handle, captureModeRelaxed);
   std::exception_ptr error;
   try {
     issue(handle);

@@ -7,6 +7,8 @@
 
 #include "Runtime/Cuda/LibraryProducts.h"
 
+#include "Runtime/Cuda/Activations.h"
+
 namespace partita::runtime::cuda {
 
 static Matmul::Buffers locate(const Invocation &invocation, uint32_t index) {
@@ -37,8 +39,16 @@ LibraryProducts::prepare(const Invocation &invocation, CurrentGpu &current,
   current.select(library.gpu);
   if (entry.product != planned->product) {
     entry.product = {};
-    driver.blasLt.attempt(
-        [&] { entry.matmul.emplace(library, planned->product); });
+    const char *flaw = nullptr;
+    bool isAccepted = driver.blasLt.attempt([&] {
+      flaw = findActivationFlaw(entry.matmul.emplace(library, planned->product),
+                                driver.devices, step.device,
+                                /*mayWait=*/!invocation.capture);
+    });
+    if (flaw)
+      driver.blasLt.noteFallback(flaw);
+    if (flaw || !isAccepted)
+      entry.matmul.reset();
     entry.product = planned->product;
   }
   return entry.matmul ? &entry : nullptr;

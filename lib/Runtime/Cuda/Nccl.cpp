@@ -10,16 +10,18 @@
 #include "Runtime/Installation.h"
 #include "Runtime/TensorType.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 namespace partita::runtime::cuda {
 using format::CollectiveKind;
 using Communicator = OpaqueCommunicator *;
 
-static constexpr int ncclSuccess = 0, ncclSum = 0, ncclUint8 = 1,
-                     unsupported = -1;
+static constexpr int ncclSuccess = 0, ncclInProgress = 7, ncclSum = 0,
+                     ncclUint8 = 1, unsupported = -1;
 
 /// The ncclDataType_t of each PartitaDType.
 static constexpr std::array<int, dtypes.size()> ncclTypes = {
@@ -81,7 +83,9 @@ std::shared_ptr<NcclGroup> NcclGroup::get(const Api &api,
       groups;
   const NcclApi &nccl = loadNccl(api);
   if (!nccl.isComplete)
-    return nullptr;
+    fail(PartitaErrorUnavailable, nccl.library
+                                      ? "libnccl.so.2 is too old"
+                                      : "libnccl.so.2 is not installed");
   std::lock_guard lock(ncclMutex);
   std::weak_ptr<NcclGroup> &known = groups[{&api, ordinals}];
   std::shared_ptr<NcclGroup> group = known.lock();
@@ -114,7 +118,25 @@ void NcclGroup::abort() {
   communicators.clear();
 }
 
+int NcclGroup::getState() const {
+  int state = ncclSuccess;
+  for (Communicator communicator : communicators) {
+    int pending = ncclSuccess;
+    if (int result = nccl.commGetAsyncError(communicator, &pending))
+      return result;
+    if (pending != ncclSuccess && pending != ncclInProgress)
+      return pending;
+    state = std::max(state, pending);
+  }
+  return state;
+}
+
 void NcclGroup::check(int result, std::string_view call) {
+  // NCCL_COMM_BLOCKING=0 makes calls return before their work is even queued.
+  while (result == ncclInProgress) {
+    std::this_thread::yield();
+    result = getState();
+  }
   if (result == ncclSuccess)
     return;
   abort();
@@ -122,26 +144,39 @@ void NcclGroup::check(int result, std::string_view call) {
        nccl.getErrorString(result));
 }
 
+void NcclGroup::createCommunicators() {
+  if (!communicators.empty())
+    return;
+  // NCCL may leave any of its GPUs current.
+  CurrentGpu restorer(*gpus.front());
+  std::vector<Communicator> created(ordinals.size());
+  int result = nccl.commInitAll(
+      created.data(), static_cast<int>(ordinals.size()), ordinals.data());
+  if (result == ncclSuccess || result == ncclInProgress)
+    communicators = std::move(created);
+  check(result, "ncclCommInitAll");
+}
+
+void NcclGroup::connect() {
+  std::lock_guard lock(ncclMutex);
+  createCommunicators();
+}
+
 void NcclGroup::issue(const format::CollectiveT &collective, int64_t bytes,
                       std::span<const Rank> ranks) {
   std::lock_guard lock(ncclMutex);
-  // NCCL may leave any of its GPUs current.
+  createCommunicators();
   CurrentGpu restorer(*gpus.front());
-  if (communicators.empty()) {
-    std::vector<Communicator> created(ordinals.size());
-    check(nccl.commInitAll(created.data(), static_cast<int>(ordinals.size()),
-                           ordinals.data()),
-          "ncclCommInitAll");
-    communicators = std::move(created);
-  }
-
   auto dtype = static_cast<size_t>(collective.dtype);
   NcclApi::Reduction *reduce = collective.kind == CollectiveKind::AllReduce
                                    ? nccl.allReduce
                                    : nccl.reduceScatter;
   check(nccl.groupStart(), "ncclGroupStart");
   int result = ncclSuccess;
-  for (size_t rank = 0; rank < ranks.size() && result == ncclSuccess; ++rank) {
+  auto isAccepted = [&] {
+    return result == ncclSuccess || result == ncclInProgress;
+  };
+  for (size_t rank = 0; rank < ranks.size() && isAccepted(); ++rank) {
     auto [input, output, stream] = ranks[rank];
     result =
         collective.kind == CollectiveKind::AllGather
@@ -152,19 +187,15 @@ void NcclGroup::issue(const format::CollectiveT &collective, int64_t bytes,
   }
   // The group has to be closed even after an error.
   int ended = nccl.groupEnd();
-  check(result != ncclSuccess ? result : ended,
+  check(isAccepted() ? ended : result,
         format::EnumNameCollectiveKind(collective.kind));
 }
 
 void NcclGroup::abortIfFailed() {
   std::lock_guard lock(ncclMutex);
-  for (Communicator communicator : communicators) {
-    int pending = ncclSuccess;
-    int result = nccl.commGetAsyncError(communicator, &pending);
-    if (result != ncclSuccess || pending != ncclSuccess) {
-      unreported = result != ncclSuccess ? result : pending;
-      return abort();
-    }
+  if (int state = getState(); state != ncclSuccess && state != ncclInProgress) {
+    unreported = state;
+    abort();
   }
 }
 

@@ -29,7 +29,7 @@ public:
     StreamHandle stream;
   };
 
-  /// Returns null if NCCL is not installed.
+  /// Throws if NCCL is not installed.
   static std::shared_ptr<NcclGroup> get(const Api &api,
                                         const std::vector<int> &ordinals);
 
@@ -39,7 +39,10 @@ public:
             const std::vector<int> &ordinals);
   ~NcclGroup();
 
-  /// `bytes` is the size of the collective's `count` elements.
+  /// Creates the communicators, unless they exist.
+  void connect();
+
+  /// `bytes` is the size of the collective's count of elements.
   void issue(const format::CollectiveT &collective, int64_t bytes,
              std::span<const Rank> ranks);
 
@@ -50,9 +53,14 @@ public:
   void poll();
 
 private:
+  /// These need the lock on NCCL.
+  void createCommunicators();
   /// Releases the ranks that wait. The next collective starts afresh.
   void abort();
-  /// On an error, aborts and throws.
+  /// Returns the first error among the communicators, or whether any is busy.
+  int getState() const;
+  /// Waits for a call that is still in progress. On an error, aborts and
+  /// throws.
   void check(int result, std::string_view call);
 
   const NcclApi &nccl;

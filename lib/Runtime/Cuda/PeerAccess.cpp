@@ -7,7 +7,7 @@
 
 #include "Runtime/Cuda/PeerAccess.h"
 
-#include "Runtime/Cuda/Devices.h"
+#include "Runtime/Cuda/GpuInfo.h"
 #include "Runtime/Cuda/Graph.h"
 #include "Runtime/Error.h"
 
@@ -77,7 +77,7 @@ static PeerCopies tryCopies(const Gpu &source, const Gpu &destination,
   try {
     api.memcpyHtoDAsync(from.get(), sent.data(), bytes, sender.use(current));
     if (!works(/*inGraph=*/false))
-      return PeerCopies::Nowhere;
+      return PeerCopies::Corrupted;
     return triesGraphs && works(/*inGraph=*/true) ? PeerCopies::InGraphsToo
                                                   : PeerCopies::InStreams;
   } catch (...) {
@@ -90,7 +90,7 @@ static PeerCopies tryCopies(const Gpu &source, const Gpu &destination,
 PeerCopies connectPeers(const Gpu &source, const Gpu &destination,
                         bool triesGraphs) {
   if (!enableAccess(source, destination) || !enableAccess(destination, source))
-    return PeerCopies::Nowhere;
+    return PeerCopies::Unsupported;
   return tryCopies(source, destination, triesGraphs);
 }
 

@@ -13,7 +13,13 @@
 namespace partita::runtime::cuda {
 
 /// Where copies from one GPU to another can go directly.
-enum class PeerCopies { Nowhere, InStreams, InGraphsToo };
+enum class PeerCopies {
+  Unsupported,
+  /// The driver offers them, but a test copy arrived wrong.
+  Corrupted,
+  InStreams,
+  InGraphsToo
+};
 
 /// Enables direct access between two GPUs. Some machines claim access and then
 /// corrupt data, and none promises it to graphs, so this tries copies.

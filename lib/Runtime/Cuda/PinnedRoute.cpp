@@ -7,6 +7,7 @@
 
 #include "Runtime/Cuda/PinnedRoute.h"
 
+#include "Runtime/Cuda/GpuInfo.h"
 #include "Runtime/MappedPages.h"
 
 #include <algorithm>
@@ -34,12 +35,18 @@ int64_t PinnedRing::reserve(CurrentGpu &current, int64_t bytes) {
 HostRoute::HostRoute(const Gpu &destination)
     : receiver(destination), ring(receiver, /*chunkCount=*/4) {}
 
-void HostRoute::copy(CurrentGpu &current, const Stream &stream,
-                     char *destination, const char *source, int64_t bytes,
-                     bool isMapped) {
+const Event *HostRoute::copy(CurrentGpu &current, const Stream &stream,
+                             char *destination, const char *source,
+                             int64_t bytes, bool isMapped) {
   const Api &api = stream.gpu.api;
   int64_t chunkBytes = ring.reserve(current, bytes);
   receiver.wait(current, stream.mark(current));
+  if (!isMapped && isPinned(api, source, bytes)) {
+    api.memcpyHtoDAsync(destination, source, bytes, receiver.use(current));
+    const Event &read = receiver.mark(current);
+    stream.wait(current, read);
+    return &read;
+  }
   for (int64_t offset = 0; offset < bytes; offset += chunkBytes) {
     int64_t size = std::min(chunkBytes, bytes - offset);
     const PinnedRing::Chunk &chunk = ring.next();
@@ -52,6 +59,7 @@ void HostRoute::copy(CurrentGpu &current, const Stream &stream,
     receiver.record(current, chunk.drained);
   }
   stream.wait(current, receiver.mark(current));
+  return nullptr;
 }
 
 BridgeRoute::BridgeRoute(const Gpu &source, const Gpu &destination)

@@ -43,15 +43,21 @@ private:
   size_t turn = 0;
 };
 
-/// Streams pageable host memory to a GPU.
+/// Streams host memory to a GPU.
 class HostRoute {
 public:
   explicit HostRoute(const Gpu &destination);
 
-  /// Returns once `source` has been read, with the copy queued on `stream`,
-  /// which may be of any GPU. Drops the source's pages if it `isMapped`.
-  void copy(CurrentGpu &current, const Stream &stream, char *destination,
-            const char *source, int64_t bytes, bool isMapped);
+  void reserve(CurrentGpu &current, int64_t bytes) {
+    ring.reserve(current, bytes);
+  }
+
+  /// Queues the copy on `stream`, which may be of any GPU, and drops the
+  /// source's pages if it `isMapped`. Returns null once the source has been
+  /// read, or for a pinned one, which the GPU reads itself, an event for that.
+  const Event *copy(CurrentGpu &current, const Stream &stream,
+                    char *destination, const char *source, int64_t bytes,
+                    bool isMapped);
 
 private:
   Stream receiver;
@@ -62,6 +68,10 @@ private:
 class BridgeRoute {
 public:
   BridgeRoute(const Gpu &source, const Gpu &destination);
+
+  void reserve(CurrentGpu &current, int64_t bytes) {
+    ring.reserve(current, bytes);
+  }
 
   /// Queues the copy on `stream`, which may be of any GPU, without blocking.
   void copy(CurrentGpu &current, const Stream &stream, char *destination,

@@ -50,17 +50,18 @@ static std::vector<uint32_t> findMovingBlocks(const Function &function,
 }
 
 Replay::Replay(const Invocation &invocation, CurrentGpu &current,
-               StepWork &work, bool triesWhole)
+               StepWork &work, Options options)
     : work(work), driver(work.driver), function(driver.function),
-      partsBySteps(function.steps.size()),
+      options(options), partsBySteps(function.steps.size()),
       addresses(invocation.blocks.begin(),
                 invocation.blocks.begin() + std::ssize(function.getInputs()) +
                     std::ssize(function.getOutputs())) {
   std::vector<uint32_t> steps(function.main.end - function.main.begin);
   std::iota(steps.begin(), steps.end(), function.main.begin);
   auto fits = [&](uint32_t index) { return fitsInGraph(invocation, index); };
-  if (triesWhole && std::ranges::all_of(steps, fits)) {
-    isWhole = addPart(invocation, current, driver.getGpu(0), steps);
+  if (options.triesWhole && std::ranges::all_of(steps, fits)) {
+    isWhole = addPart(invocation, current,
+                      driver.getGpu(function.usedDevices.front()), steps);
     return;
   }
   for (const std::vector<uint32_t> &run : findRuns(invocation))
@@ -71,19 +72,26 @@ Replay::Replay(const Invocation &invocation, CurrentGpu &current,
 bool Replay::fitsInGraph(const Invocation &invocation, uint32_t index) const {
   const format::ActionUnion &action = function.steps[index].format->action;
   // With several GPUs in a process, NCCL can deadlock in a graph.
-  if (const format::CollectiveT *collective = action.AsCollective())
-    return !function.spansProcesses(action) &&
-           !driver.getNcclGroup(*collective);
+  if (work.isCarried(action))
+    return false;
+  if (invocation.plan.getProduct(index))
+    return !options.omitsMovingProducts ||
+           findMovingBlocks(function, index, Piece::Product).empty();
   const format::CopyT *copy = action.AsCopy();
   if (!copy || !invocation.plan.steps[index].hasWork)
     return true;
   int32_t source = function.buffers[copy->source].device;
   if (source == PARTITA_OFFLOADED)
     return false;
-  const Gpu &from = driver.getGpu(source);
-  const Gpu &to = driver.getGpu(function.buffers[copy->destination].device);
-  return &from == &to ||
-         driver.getPeerCopies(from, to) == PeerCopies::InGraphsToo;
+  const char *obstacle = work.findGraphObstacle(invocation, index);
+  // A copy through the host is a fallback of its own.
+  if (obstacle &&
+      driver.getPeerCopies(
+          driver.getGpu(source),
+          driver.getGpu(function.buffers[copy->destination].device)) >=
+          PeerCopies::InStreams)
+    driver.graphs.noteFallback(obstacle);
+  return !obstacle;
 }
 
 std::vector<std::vector<uint32_t>>
@@ -164,17 +172,32 @@ bool Replay::addPart(const Invocation &invocation, CurrentGpu &current,
   return true;
 }
 
-void Replay::update(const Invocation &invocation, CurrentGpu &current) {
+bool Replay::update(const Invocation &invocation, CurrentGpu &current) {
   auto hasMoved = [&](uint32_t block) {
     return invocation.blocks[block] != addresses[block];
   };
-  for (const Patch &patch : patches)
-    if (std::ranges::any_of(patch.blocks, hasMoved))
-      work.describe(invocation, current, patch.step, patch.piece,
-                    [&](const auto &description) {
-                      patch.graph.update(patch.node, description);
-                    });
+  bool hasRecaptured = false;
+  for (const Patch &patch : patches) {
+    if (std::ranges::none_of(patch.blocks, hasMoved))
+      continue;
+    if (function.steps[patch.step].format->action.AsCopy() &&
+        work.findGraphObstacle(invocation, patch.step))
+      return false;
+    // Capturing a product costs more than issuing it between two graphs.
+    constexpr unsigned maxRecaptures = 3;
+    if (patch.piece == Piece::Product && recaptures == maxRecaptures) {
+      options.omitsMovingProducts = true;
+      return false;
+    }
+    hasRecaptured |= patch.piece == Piece::Product;
+    work.describe(invocation, current, patch.step, patch.piece,
+                  [&](const auto &description) {
+                    patch.graph.update(patch.node, description);
+                  });
+  }
+  recaptures = hasRecaptured ? recaptures + 1 : 0;
   std::copy_n(invocation.blocks.begin(), addresses.size(), addresses.begin());
+  return true;
 }
 
 bool Replay::launch(Part &part, CurrentGpu &current, const Stream &stream) {

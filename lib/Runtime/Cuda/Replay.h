@@ -29,12 +29,20 @@ public:
     bool isRefused = false;
   };
 
-  /// With `triesWhole`, makes one graph if every step can be in it.
-  Replay(const Invocation &invocation, CurrentGpu &current, StepWork &work,
-         bool triesWhole);
+  struct Options {
+    /// Makes one graph if every step can be in it.
+    bool triesWhole;
+    /// Leaves out the library's products of inputs and outputs.
+    bool omitsMovingProducts;
+  };
 
-  /// Points the graphs at the inputs and outputs of this call.
-  void update(const Invocation &invocation, CurrentGpu &current);
+  Replay(const Invocation &invocation, CurrentGpu &current, StepWork &work,
+         Options options);
+
+  /// Points the graphs at the inputs and outputs of this call. Returns false if
+  /// it is better served by new graphs, made with `getOptions`.
+  bool update(const Invocation &invocation, CurrentGpu &current);
+  Options getOptions() const { return options; }
 
   /// Returns false, with nothing queued, unless one graph runs all the steps.
   bool launchWhole(CurrentGpu &current, const Stream &stream) {
@@ -68,6 +76,9 @@ private:
   StepWork &work;
   const CudaDriver &driver;
   const Function &function;
+  Options options;
+  /// The calls in a row that had to capture a product again.
+  unsigned recaptures = 0;
   std::deque<Part> parts;
   std::vector<Part *> partsBySteps;
   bool isWhole = false;

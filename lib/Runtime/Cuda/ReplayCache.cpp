@@ -32,31 +32,46 @@ bool ReplayCache::noteSighting() {
   return false;
 }
 
+std::unique_ptr<Replay> ReplayCache::build(const Invocation &invocation,
+                                           CurrentGpu &current,
+                                           bool omitsMovingProducts) {
+  std::unique_ptr<Replay> replay;
+  for (bool triesWhole : {true, false})
+    if (!replay)
+      work.driver.graphs.attempt([&] {
+        replay = std::make_unique<Replay>(
+            invocation, current, work,
+            Replay::Options{triesWhole, omitsMovingProducts});
+      });
+  return replay;
+}
+
 Replay *ReplayCache::find(const Invocation &invocation, CurrentGpu &current) {
   key = invocation.plan.getSymbols();
   for (uint32_t block : fixedBlocks)
     key.push_back(reinterpret_cast<int64_t>(invocation.blocks[block]));
+  for (const Plan::LibraryRoom &room : invocation.plan.libraryRooms)
+    key.push_back(room.isGranted);
 
-  const Setting &graphs = work.driver.graphs;
   std::unique_ptr<Replay> replay;
   if (auto found = std::ranges::find(entries, key, &Entry::key);
       found != entries.end()) {
     entries.splice(entries.begin(), entries, found);
     // Half an update leaves graphs that suit no call.
     replay = std::move(found->replay);
-    if (replay && !graphs.attempt([&] { replay->update(invocation, current); }))
+    bool suits = true;
+    if (replay && !work.driver.graphs.attempt(
+                      [&] { suits = replay->update(invocation, current); }))
       replay.reset();
+    if (!suits)
+      replay =
+          build(invocation, current, replay->getOptions().omitsMovingProducts);
   } else {
     if (!noteSighting())
       return nullptr;
     if (entries.size() == capacity)
       entries.pop_back();
-    for (bool triesWhole : {true, false})
-      if (!replay)
-        graphs.attempt([&] {
-          replay =
-              std::make_unique<Replay>(invocation, current, work, triesWhole);
-        });
+    replay = build(invocation, current, /*omitsMovingProducts=*/false);
     entries.push_front({key, nullptr});
   }
   entries.front().replay = std::move(replay);

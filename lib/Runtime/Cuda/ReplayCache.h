@@ -37,6 +37,9 @@ private:
 
   /// Returns whether `key` was seen lately.
   bool noteSighting();
+  /// Returns null if the driver refuses.
+  std::unique_ptr<Replay> build(const Invocation &invocation,
+                                CurrentGpu &current, bool omitsMovingProducts);
 
   StepWork &work;
   std::vector<uint32_t> fixedBlocks;

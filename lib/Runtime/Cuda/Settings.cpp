@@ -11,7 +11,9 @@
 
 namespace partita::runtime::cuda {
 
-Setting::Setting(const char *variable) : variable(variable) {
+Setting::Setting(const char *variable, const char *outcome,
+                 Fallbacks &fallbacks)
+    : variable(variable), outcome(outcome), fallbacks(fallbacks) {
   const char *value = std::getenv(variable);
   std::string_view text = value && *value ? value : "on";
   strict = text == "strict";

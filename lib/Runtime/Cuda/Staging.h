@@ -13,18 +13,22 @@
 namespace partita::runtime::cuda {
 
 /// Kernels need their buffers on the GPU and 16-byte aligned. A caller's tensor
-/// that is not is replaced, for one call, by a copy that is.
+/// that is not is replaced, for one phase, by a copy that is.
 class Staging {
 public:
   explicit Staging(CudaDriver &driver);
+
+  /// Places the copies of the call's main phase at the ends of the arenas.
+  void layOut(const PartitaCall &call, const Plan &plan,
+              std::span<int64_t> arenaBytes, CallReport &report);
 
   /// Redirects the invocation's blocks to copies where needed. On the
   /// simulator, also makes the tensors used in place memory of their GPUs.
   void begin(const Invocation &invocation);
 
-  /// Queue the copies on `streams`, which are indexed by device.
-  void copyIn(CurrentGpu &current, std::span<const Stream> streams) const;
-  void copyOut(CurrentGpu &current, std::span<const Stream> streams) const;
+  /// Queue the copies on the first of each device's `lanes`.
+  void copyIn(CurrentGpu &current, std::span<const Stream> lanes) const;
+  void copyOut(CurrentGpu &current, std::span<const Stream> lanes) const;
 
   bool readsIn() const;
   bool writesBack() const;
@@ -35,13 +39,10 @@ public:
   /// Undoes `begin`.
   void end();
 
-  /// Frees the copies, which are otherwise kept for the next call.
-  void releaseCopies();
-
 private:
-  struct Copy {
-    Memory memory;
-    int64_t capacity = 0;
+  struct Slot {
+    uint32_t block;
+    int64_t arenaOffset;
   };
   struct Staged {
     const Function::External *external;
@@ -55,11 +56,16 @@ private:
     int64_t bytes;
   };
 
-  char *reserve(uint32_t block, int64_t bytes);
+  bool needsCopy(const PartitaCall &call, const Plan &plan,
+                 uint32_t block) const;
+  void adopt(const Invocation &invocation);
+  void redirect(const Invocation &invocation, uint32_t block, char *copy);
 
   CudaDriver &driver;
-  /// Indexed by external.
-  std::vector<Copy> copies;
+  const Function &function;
+  std::vector<Slot> slots;
+  /// The copies of a recipe, which are not worth room in the arenas.
+  std::vector<Memory> temporaries;
   std::vector<Staged> staged;
   std::vector<Adoption> adoptions;
 };

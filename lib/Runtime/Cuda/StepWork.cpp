@@ -7,12 +7,15 @@
 
 #include "Runtime/Cuda/StepWork.h"
 
+#include "Runtime/Cuda/GpuInfo.h"
+
 #include <algorithm>
 
 namespace partita::runtime::cuda {
 
-StepWork::StepWork(const CudaDriver &driver)
-    : driver(driver), products(driver), function(driver.function),
+StepWork::StepWork(const CudaDriver &driver, bool isForCaptures)
+    : driver(driver), products(driver),
+      channels(driver.createChannels(isForCaptures)), function(driver.function),
       // A finishing kernel may take one buffer more than its launch.
       argumentValues(function.maxArguments + 1) {
   for (int64_t &value : argumentValues)
@@ -88,6 +91,23 @@ DeviceCopy StepWork::getCopy(const Invocation &invocation,
           invocation.getAddress(copy.source) + planned.sourceOffset,
           invocation.getAddress(copy.destination) + planned.destinationOffset,
           static_cast<size_t>(planned.bytes)};
+}
+
+const char *StepWork::findGraphObstacle(const Invocation &invocation,
+                                        uint32_t index) const {
+  DeviceCopy copy = getCopy(invocation, index);
+  const format::CopyT &format = *function.steps[index].format->action.AsCopy();
+  const Gpu &to = driver.getGpu(function.buffers[format.destination].device);
+  if (&copy.from == &to)
+    return nullptr;
+  if (driver.getPeerCopies(copy.from, to) != PeerCopies::InGraphsToo)
+    return "no test copy between the GPUs arrived intact from a graph";
+  // Outside a graph, cuMemcpyPeerAsync copes with any memory.
+  if (!isOpenToPeers(driver.api, copy.source) ||
+      !isOpenToPeers(driver.api, copy.destination))
+    return "a graph cannot copy between GPUs in memory that is not from "
+           "cuMemAlloc, such as PyTorch's expandable segments";
+  return nullptr;
 }
 
 } // namespace partita::runtime::cuda

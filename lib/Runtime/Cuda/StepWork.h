@@ -15,7 +15,7 @@ namespace partita::runtime::cuda {
 /// Describes launches and copies, for streams and graphs alike.
 class StepWork {
 public:
-  explicit StepWork(const CudaDriver &driver);
+  StepWork(const CudaDriver &driver, bool isForCaptures);
 
   /// A step's own work, or the two halves that stand in for a launch.
   enum class Piece { Own, Product, Finish };
@@ -27,6 +27,16 @@ public:
 
   /// The source must not be an offloaded weight.
   DeviceCopy getCopy(const Invocation &invocation, uint32_t index) const;
+
+  /// Returns why a graph cannot hold a copy between two GPUs, or null.
+  const char *findGraphObstacle(const Invocation &invocation,
+                                uint32_t index) const;
+
+  /// Whether `action` is a collective that its channel issues.
+  bool isCarried(const format::ActionUnion &action) const {
+    const format::CollectiveT *collective = action.AsCollective();
+    return collective && !channels[collective->channel]->expands(*collective);
+  }
 
   /// Passes `use` a launch, a copy or a graph, with the GPU that runs it
   /// current.
@@ -56,6 +66,7 @@ public:
 
   const CudaDriver &driver;
   LibraryProducts products;
+  const Channels channels;
 
 private:
   /// The first `bufferCount` arguments must be in place.

@@ -8,7 +8,8 @@
 #ifndef PARTITA_LIB_RUNTIME_HOST_HOSTMEMORY_H
 #define PARTITA_LIB_RUNTIME_HOST_HOSTMEMORY_H
 
-#include "Runtime/Driver.h"
+#include "Runtime/Error.h"
+#include "Runtime/Platform.h"
 
 #include <cstdlib>
 #include <memory>

@@ -15,7 +15,6 @@
 #include "Runtime/Host/HostMemory.h"
 #include "Runtime/Host/ThreadPool.h"
 #include "Runtime/MappedPages.h"
-#include "Runtime/ProcessSum.h"
 
 #include <algorithm>
 #include <chrono>
@@ -50,7 +49,7 @@ struct alignas(cacheLineSize) Device {
 class HostRunner final : public Runner, Job {
 public:
   HostRunner(const Function &function, const HostKernels &kernels,
-             unsigned threadsPerDevice);
+             Channels channels, unsigned threadsPerDevice);
 
   void run(const Invocation &invocation) override;
 
@@ -76,6 +75,7 @@ private:
 
   const Function &function;
   const HostKernels &kernels;
+  const Channels channels;
   const unsigned requestedThreads;
   std::vector<Queue> queues;
   std::vector<Device> devices;
@@ -98,10 +98,10 @@ private:
 } // namespace
 
 HostRunner::HostRunner(const Function &function, const HostKernels &kernels,
-                       unsigned threadsPerDevice)
-    : function(function), kernels(kernels), requestedThreads(threadsPerDevice),
-      queues(function.lanes.size()), devices(function.getDeviceCount()),
-      events(function.eventCount),
+                       Channels channels, unsigned threadsPerDevice)
+    : function(function), kernels(kernels), channels(std::move(channels)),
+      requestedThreads(threadsPerDevice), queues(function.lanes.size()),
+      devices(function.getDeviceCount()), events(function.eventCount),
       arrivals(function.processSums.empty() ? 0 : function.steps.size()) {
   for (size_t lane = 0; lane < queues.size(); ++lane) {
     queues[lane].buffers.resize(function.maxArguments);
@@ -189,14 +189,16 @@ void HostRunner::advance(Queue &queue) {
         queue.blocker = wait->event;
         return;
       }
-    } else if (function.spansProcesses(action)) {
+    } else if (const format::CollectiveT *collective = action.AsCollective()) {
+      if (channels[collective->channel]->expands(*collective))
+        continue;
       // The queue is no longer this thread's once the flag is set.
       std::atomic<bool> &arrival = arrivals[queue.step];
       arrival = true;
       arrival.notify_one();
       return;
-    } else if (invocation->plan.steps[queue.step].hasWork &&
-               !invocation->isCancelled() && !hasFailed) {
+    } else if (invocation->hasWork(queue.step) && !invocation->isCancelled() &&
+               !hasFailed) {
       offer(queue);
       return;
     }
@@ -211,7 +213,8 @@ void HostRunner::sumOverProcesses() noexcept {
     double start = getTime();
     try {
       if (!invocation->isCancelled() && !hasFailed)
-        ProcessSum(*invocation, index).run();
+        channels[function.steps[index].format->action.AsCollective()->channel]
+            ->issue(*invocation, index, {});
     } catch (...) {
       failure = std::current_exception();
       hasFailed = true;
@@ -301,7 +304,8 @@ void HostRunner::run(const Invocation &invocation) {
   if (requestedThreads)
     threadLimit = std::min(threadLimit, requestedThreads);
   reserveScratch(invocation.plan.maxScratch);
-  for (size_t output = 0; output < function.getOutputs().size(); ++output) {
+  for (size_t output = 0;
+       invocation.isMain() && output < function.getOutputs().size(); ++output) {
     size_t block = function.getInputs().size() + output;
     preferHugePages(invocation.blocks[block],
                     invocation.plan.blockSizes[block]);
@@ -317,7 +321,7 @@ void HostRunner::run(const Invocation &invocation) {
   // The process group blocks on the network, which no worker should wait for.
   hasFailed = false;
   std::jthread courier;
-  if (&invocation.phase == &function.main && !function.processSums.empty())
+  if (invocation.isMain() && !function.processSums.empty())
     courier = std::jthread([this] { sumOverProcesses(); });
   for (size_t lane = 0; lane < queues.size(); ++lane) {
     queues[lane].step = invocation.phase.firstSteps[lane];
@@ -343,8 +347,10 @@ void HostRunner::run(const Invocation &invocation) {
 
 std::unique_ptr<Runner> createHostRunner(const Function &function,
                                          const HostKernels &kernels,
+                                         Channels channels,
                                          unsigned threadsPerDevice) {
-  return std::make_unique<HostRunner>(function, kernels, threadsPerDevice);
+  return std::make_unique<HostRunner>(function, kernels, std::move(channels),
+                                      threadsPerDevice);
 }
 
 } // namespace partita::runtime

@@ -8,6 +8,7 @@
 #ifndef PARTITA_LIB_RUNTIME_HOST_HOSTRUNNER_H
 #define PARTITA_LIB_RUNTIME_HOST_HOSTRUNNER_H
 
+#include "Runtime/Channels/Channel.h"
 #include "Runtime/Driver.h"
 #include "Runtime/Host/KernelLibrary.h"
 
@@ -18,6 +19,7 @@ using HostKernels = std::vector<std::vector<HostKernel>>;
 
 std::unique_ptr<Runner> createHostRunner(const Function &function,
                                          const HostKernels &kernels,
+                                         Channels channels,
                                          unsigned threadsPerDevice);
 
 } // namespace partita::runtime

@@ -99,7 +99,7 @@ TEST_F(BlasLtTest, ASteadyCallOnTwoGpusNeitherAllocatesNorWaits) {
   run(y);
   CallCounts steady = {{"cuEventRecord", 3},
                        {"cuStreamWaitEvent", 4},
-                       {"cuStreamIsCapturing", 1},
+                       {"cuStreamIsCapturing", 2},
                        {"cuGraphLaunch", 1}};
   EXPECT_EQ(run(y), steady);
   for (const char *name :
@@ -107,6 +107,15 @@ TEST_F(BlasLtTest, ASteadyCallOnTwoGpusNeitherAllocatesNorWaits) {
         "cuGraphExecChildGraphNodeSetParams", "cuGraphDestroy"})
     steady[name] = 1;
   EXPECT_EQ(run(moved), steady);
+
+  // A product whose result keeps moving leaves the graphs.
+  for (std::span<float> result : {y, moved, y})
+    run(result);
+  CallCounts calls = run(moved);
+  EXPECT_EQ(calls["cuStreamBeginCapture_v2"], 0U);
+  EXPECT_EQ(calls["cublasLtMatmul"], 1U);
+  EXPECT_EQ(calls["cuGraphLaunch"], 1U);
+  EXPECT_EQ(loaded.getFallbacks(), "");
 }
 
 TEST_F(BlasLtTest, OtherThreadsMayWaitForTheGpuDuringCaptures) {
@@ -132,6 +141,11 @@ TEST_F(BlasLtTest, TheWorkspaceCountsAsMemoryAndBreaksNoLimit) {
     Loaded loaded(build(), {.memoryLimits = &limit, .memoryLimitCount = 1});
     EXPECT_EQ(findWhoRuns(loaded), limit == peak ? "library" : "kernel");
     EXPECT_LE(loaded.get(0, PartitaStatisticPeakBytes), limit);
+    EXPECT_EQ(loaded.getFallbacks(),
+              limit == peak
+                  ? ""
+                  : "generated kernels ran in place of cuBLASLt: the memory "
+                    "limit of device 0 leaves no room for its workspace\n");
   }
 }
 
@@ -154,6 +168,38 @@ TEST_F(BlasLtTest, TheKernelRunsIfThereIsNoAlgorithm) {
   CallCounts calls = takeCalls();
   EXPECT_EQ(calls["cublasLtMatmulAlgoGetHeuristic"], 1U);
   EXPECT_EQ(calls["cuGraphLaunch"], 2U);
+  EXPECT_TRUE(contains(loaded.getFallbacks(), "has no algorithm"));
+}
+
+TEST_F(BlasLtTest, AMissingLibraryIsAFallbackOnlyForLargeProducts) {
+  setenv("PARTITA_CUBLASLT", "on", /*replace=*/1);
+  ASSERT_EQ(Loaded(build()).error, "");
+  bool hasFailed = false;
+  for (uint64_t failing = SIM(partitaSimCallCount)(); failing > 0 && !hasFailed;
+       --failing) {
+    configure({{"FAIL_AT", std::to_string(failing)}});
+    Loaded loaded(build());
+    std::array<char, 256> fault = {};
+    SIM(partitaSimLastFault)(fault.data(), fault.size());
+    hasFailed = std::string_view(fault.data()).starts_with("cublasLtCreate");
+    if (!hasFailed)
+      continue;
+    EXPECT_EQ(findWhoRuns(loaded, 4), "kernel");
+    EXPECT_TRUE(contains(loaded.getFallbacks(), "on GPU 0, cublasLtCreate"));
+    EXPECT_EQ(findWhoRuns(loaded, 3), "kernel");
+    EXPECT_EQ(loaded.getFallbacks(), "");
+  }
+  EXPECT_TRUE(hasFailed);
+}
+
+TEST_F(BlasLtTest, ExecutablesShareOneWorkspace) {
+  Owners owners("sim");
+  Loaded first(build(), owners.getOptions()),
+      second(build(), owners.getOptions());
+  EXPECT_EQ(findWhoRuns(first), "library");
+  EXPECT_EQ(findWhoRuns(second), "library");
+  EXPECT_EQ(owners.allocations, 1);
+  EXPECT_EQ(takeCalls()["cublasLtCreate"], 1U);
 }
 
 TEST_F(BlasLtTest, AnActivationIsUsedOnlyIfItProvesExact) {
@@ -162,8 +208,10 @@ TEST_F(BlasLtTest, AnActivationIsUsedOnlyIfItProvesExact) {
     b.function.kernels.back()->product->activation = activation;
     for (std::string quality : {"exact", "sloppy"}) {
       configure({{"CUBLASLT", quality}});
-      EXPECT_EQ(findWhoRuns(Loaded(b)),
-                quality == "exact" ? "library" : "kernel");
+      Loaded loaded(b);
+      EXPECT_EQ(findWhoRuns(loaded), quality == "exact" ? "library" : "kernel");
+      EXPECT_EQ(loaded.getFallbacks().ends_with(" in a test\n"),
+                quality == "sloppy");
     }
   }
 }

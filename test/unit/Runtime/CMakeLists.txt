@@ -4,11 +4,13 @@ set_target_properties(PartitaTestKernels PROPERTIES
 
 add_partita_unittest(PartitaRuntimeTests
   BlasLtTest.cpp
+  CaptureTest.cpp
   CudaTest.cpp
   ExecutionTest.cpp
   GraphTest.cpp
   Harness.cpp
   HostTest.cpp
+  ParametersTest.cpp
   ProcessSumTest.cpp
   ProgramBuilder.cpp
   ProgramTest.cpp

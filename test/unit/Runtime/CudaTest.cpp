@@ -38,7 +38,48 @@ TEST_F(CudaTest, CopiesThroughTheHostUnlessPeerAccessWorks) {
       EXPECT_TRUE(x == y) << peer;
     }
     EXPECT_EQ(getLiveResources().hostAllocations > 0, peer != "on");
+    if (peer == "on")
+      EXPECT_EQ(loaded.getFallbacks(), "");
+    else
+      EXPECT_TRUE(contains(
+          loaded.getFallbacks(),
+          runtime::concat("copies from GPU 1 to GPU 0 went through the host: ",
+                          peer == "off" ? "they have no peer access"
+                                        : "a direct test copy")));
   }
+}
+
+TEST_F(CudaTest, StreamsPinnedWeightsDirectlyAndWaitsUntilTheyAreRead) {
+  constexpr size_t size = 1200001;
+  ProgramBuilder b("sim", 1);
+  b.copy({0, 1}, b.weight("w", PARTITA_OFFLOADED), b.output(0));
+  Client client(1);
+  Loaded loaded(b);
+  float *pinned = nullptr;
+  callDriver("cuMemHostAlloc", &pinned, size * sizeof(float), /*flags=*/0);
+  std::ranges::copy(count(size), pinned);
+  std::span<float> y = client.upload(0, Vector(size));
+  Call call({}, {y}, {{pinned, size}});
+  call.call.symbols = call.sizes.data();
+  call.call.streams = client.streams.data();
+  takeCalls();
+  ASSERT_EQ(loaded.run(call), "");
+  CallCounts calls = takeCalls();
+  EXPECT_EQ(calls["cuMemcpyHtoDAsync_v2"], 1U);
+  EXPECT_EQ(calls["cuEventSynchronize"], 1U);
+  EXPECT_TRUE(client.download(0, y) == count(size));
+  callDriver("cuMemFreeHost", pinned);
+}
+
+TEST_F(CudaTest, ReportsTheUnalignedTensorsOfTheLastCall) {
+  Loaded loaded(buildTwoStages("sim"));
+  Vector x(2), y(1);
+  std::span<float> aligned = std::span(x).first(1);
+  ASSERT_EQ(loaded.run({{aligned}, {y}, {aligned, std::span(x).last(1)}}), "");
+  EXPECT_EQ(loaded.getFallbacks(),
+            "weight 'b' went through a copy: it is not aligned to 16 bytes\n");
+  ASSERT_EQ(loaded.run({{aligned}, {y}, {aligned, aligned}}), "");
+  EXPECT_EQ(loaded.getFallbacks(), "");
 }
 
 TEST_F(CudaTest, BindsSeveralLogicalDevicesToOneGpu) {
@@ -151,10 +192,10 @@ TEST_F(CudaTest, SurvivesAFailureOfAnyDriverCall) {
   };
 
   // Destructors make most of these calls, and have no one to report to. The
-  // rest test whether graphs can copy between peers.
+  // rest only ask whether a faster way is open.
   std::regex cleanUp(
       "Destroy|Free|Unload|Release|CtxSynchronize|CtxP(ush|op)|GetAsyncError|"
-      "Graph|CtxSetCurrent");
+      "Graph|CtxSetCurrent|PointerGetAttributes");
   for (std::string peer : {"on", "off"}) {
     configure({{"PEER", peer}});
     ASSERT_EQ(run(Loaded(b)), "");

@@ -184,6 +184,8 @@ TEST_P(ExecutionTest, StreamsOffloadedWeightsAndDropsTheirPages) {
             bytes / 10);
   EXPECT_EQ(loaded.get(1, PartitaStatisticOffloadBytes),
             static_cast<int64_t>(bytes));
+  EXPECT_EQ(loaded.get(1, PartitaStatisticStreamedBytes),
+            static_cast<int64_t>(bytes));
   EXPECT_EQ(loaded.get(1, PartitaStatisticWeightBytes), 0);
   EXPECT_EQ(loaded.get(1, PartitaStatisticTransfers), 0);
   munmap(mapped, bytes);

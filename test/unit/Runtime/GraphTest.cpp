@@ -79,11 +79,12 @@ TEST_F(GraphTest, ASteadyCallOnTwoGpusIsOneLaunchAndNeitherAllocatesNorWaits) {
 
   CallCounts steady = {{"cuEventRecord", 3},
                        {"cuStreamWaitEvent", 4},
-                       {"cuStreamIsCapturing", 1},
+                       {"cuStreamIsCapturing", 2},
                        {"cuGraphLaunch", 1}};
   EXPECT_EQ(withoutContextCalls(pipeline.run(10)), steady);
   steady["cuGraphExecKernelNodeSetParams_v2"] = 1;
   steady["cuGraphExecMemcpyNodeSetParams"] = 1;
+  steady["cuPointerGetAttributes"] = 2;
   EXPECT_EQ(withoutContextCalls(pipeline.run(10, /*moves=*/true)), steady);
 }
 
@@ -227,28 +228,27 @@ TEST_F(GraphTest, ACallWaitsOnlyForItsChecks) {
   }
 }
 
-TEST_F(GraphTest, ACallerCanCaptureACall) {
-  ProgramBuilder b("sim", 1);
-  uint32_t input = b.input(0);
-  addTwice(b, 0, input, input, b.output(0));
-  Client client(1);
-  Loaded loaded(b);
-  std::span<float> x = client.upload(0, {2}), y = client.upload(0, {0}),
-                   z = client.upload(0, {0});
-  Call warmUp({x}, {y}), captured({x}, {z});
-  warmUp.call.streams = captured.call.streams = client.streams.data();
-  ASSERT_EQ(loaded.run(warmUp), "");
-  ASSERT_EQ(loaded.run(warmUp), "");
-
-  void *stream = client.streams[0], *graph = nullptr, *executable = nullptr;
-  callDriver("cuStreamBeginCapture_v2", stream, /*global=*/0);
-  EXPECT_EQ(loaded.run(captured), "");
-  callDriver("cuStreamEndCapture", stream, &graph);
-  callDriver("cuGraphInstantiateWithFlags", &executable, graph, uint64_t{0});
-  callDriver("cuGraphLaunch", executable, stream);
-  EXPECT_EQ(client.download(0, z), Vector{6});
-  callDriver("cuGraphExecDestroy", executable);
-  callDriver("cuGraphDestroy", graph);
+/// Pinned memory stands for any that enabling peer access does not cover.
+TEST_F(GraphTest, CopiesOfOtherKindsOfMemoryStayOutsideGraphs) {
+  Pipeline pipeline;
+  for (int repeat = 0; repeat < 3; ++repeat)
+    pipeline.run(10);
+  EXPECT_EQ(pipeline.loaded.getFallbacks(), "");
+  float *pinned = nullptr;
+  callDriver("cuMemHostAlloc", &pinned, 10 * sizeof(float),
+             /*portable and mapped=*/3);
+  Call call({pipeline.x.first(10)}, {{pinned, 10}},
+            {pipeline.a.first(10), pipeline.b.first(10)});
+  for (int repeat = 0; repeat < 2; ++repeat) {
+    takeCalls();
+    ASSERT_EQ(pipeline.loaded.run(call), "");
+    CallCounts calls = takeCalls();
+    EXPECT_EQ(calls["cuGraphLaunch"], 2U);
+    EXPECT_EQ(calls["cuMemcpyPeerAsync"], 2U);
+  }
+  EXPECT_EQ(Vector(pinned, pinned + 10), count(10, 220));
+  EXPECT_TRUE(contains(pipeline.loaded.getFallbacks(), "not from cuMemAlloc"));
+  callDriver("cuMemFreeHost", pinned);
 }
 
 TEST_F(GraphTest, CanBeTurnedOff) {
@@ -295,6 +295,9 @@ TEST_F(GraphTest, FallsBackIfTheDriverRefusesAGraph) {
         std::string_view fault = text.data();
         if (fault.starts_with("cuGraph"))
           EXPECT_EQ(errors.empty(), setting == "on") << fault << errors;
+        if (fault.starts_with("cuGraph") && setting == "on")
+          EXPECT_TRUE(contains(loaded.getFallbacks(),
+                               "smaller CUDA graphs or in none: cuGraph"));
         EXPECT_EQ(run(loaded, 0) + run(loaded, 1), "") << fault;
       }
       expectNothingLive();

@@ -45,7 +45,8 @@ Loaded::Loaded(const ProgramBuilder &builder,
   PartitaProgram *program = nullptr;
   error = consume(partitaProgramLoad(file.data(), file.size(), &program));
   options.structSize = sizeof(options);
-  if (!options.target && builder.program.target == "cuda")
+  if (!options.target && !options.parameters &&
+      builder.program.target == "cuda")
     options.target = "sim";
   if (program)
     error = consume(partitaExecutableCreate(program, &options, &executable));
@@ -123,10 +124,84 @@ Vector Client::download(int gpu, std::span<float> values) const {
   return result;
 }
 
+Owners::Owners(const std::string &target, Client *client,
+               const std::vector<int64_t> &limits)
+    : client(client) {
+  PartitaAllocator allocator{
+      this,
+      [](void *self, int32_t device, int64_t bytes) {
+        return static_cast<Owners *>(self)->allocate(device, bytes);
+      },
+      [](void *self, int32_t device, void *data) {
+        static_cast<Owners *>(self)->deallocate(device, data);
+      }};
+  PartitaDevicesOptions options{.structSize = sizeof(options),
+                                .target = target.c_str(),
+                                .memoryLimits = limits.data(),
+                                .memoryLimitCount =
+                                    static_cast<int32_t>(limits.size()),
+                                .allocator = &allocator};
+  PartitaDevices *devices = nullptr;
+  EXPECT_EQ(consume(partitaDevicesCreate(&options, &devices)), "");
+  EXPECT_EQ(consume(partitaParametersCreate(devices, &parameters)), "");
+  partitaDevicesDestroy(devices);
+}
+
+Owners::~Owners() {
+  partitaParametersDestroy(parameters);
+  EXPECT_TRUE(loans.empty());
+  for (void *block : blocks)
+    client ? callDriver("cuMemFree_v2", block) : std::free(block);
+}
+
+void Owners::scribble(int32_t device, void *data, int64_t bytes) const {
+  if (!client || isQuiet)
+    return;
+  void *popped = nullptr;
+  callDriver("cuCtxPushCurrent_v2", client->contexts[device]);
+  callDriver("cuMemsetD8Async", data, 0xff, bytes, client->streams[device]);
+  callDriver("cuCtxPopCurrent_v2", &popped);
+}
+
+void *Owners::allocate(int32_t device, int64_t bytes) {
+  if (onAllocate)
+    onAllocate();
+  std::lock_guard lock(mutex);
+  if (++allocations == failAt)
+    return nullptr;
+  void *data = nullptr, *popped = nullptr;
+  if (client) {
+    callDriver("cuCtxPushCurrent_v2", client->contexts[device]);
+    callDriver("cuMemAlloc_v2", &data, bytes);
+    callDriver("cuCtxPopCurrent_v2", &popped);
+  } else {
+    data = std::malloc(bytes);
+  }
+  scribble(device, data, bytes);
+  loans[{device, data}] = bytes;
+  return blocks.emplace_back(data);
+}
+
+void Owners::deallocate(int32_t device, void *data) {
+  std::lock_guard lock(mutex);
+  auto loan = loans.extract({device, data});
+  ASSERT_TRUE(loan);
+  scribble(device, data, loan.mapped());
+}
+
+int64_t Owners::getLent(int32_t device) const {
+  std::lock_guard lock(mutex);
+  int64_t total = 0;
+  for (const auto &[block, bytes] : loans)
+    total += block.first == device ? bytes : 0;
+  return total;
+}
+
 void RuntimeTest::SetUp() {
   setenv("PARTITA_NUM_THREADS", "4", /*replace=*/1);
   setenv("PARTITA_CUDA_GRAPHS", "strict", /*replace=*/1);
   setenv("PARTITA_CUBLASLT", "strict", /*replace=*/1);
+  setenv("PARTITA_NCCL", "strict", /*replace=*/1);
   configure({});
 }
 

@@ -14,7 +14,9 @@
 
 #include <gtest/gtest.h>
 
+#include <functional>
 #include <map>
+#include <mutex>
 #include <span>
 
 namespace partita::test {
@@ -59,6 +61,9 @@ public:
   }
   /// Returns the trace or the drawing.
   std::string getText(decltype(partitaExecutableWriteTrace) *write) const;
+  std::string getFallbacks() const {
+    return getText(partitaExecutableWriteFallbacks);
+  }
   int64_t get(int32_t device, PartitaStatistic statistic) const {
     return partitaExecutableGetStatistic(executable, device, statistic);
   }
@@ -101,6 +106,45 @@ public:
 
 private:
   std::vector<float *> allocations;
+};
+
+/// Devices and parameters whose memory comes from a caching allocator. Given a
+/// client, its streams write to each block just before and after the loan, so
+/// the simulator faults unless the runtime orders its own work between those.
+class Owners {
+public:
+  explicit Owners(const std::string &target, Client *client = nullptr,
+                  const std::vector<int64_t> &limits = {});
+  Owners(const Owners &) = delete;
+  ~Owners();
+
+  PartitaExecutableOptions getOptions() const {
+    return {.parameters = parameters};
+  }
+  int64_t getBytes(int32_t device) const {
+    return partitaParametersGetBytes(parameters, device);
+  }
+  /// Returns what the allocator has lent on a device.
+  int64_t getLent(int32_t device) const;
+
+  PartitaParameters *parameters = nullptr;
+  int allocations = 0;
+  /// Counted from 1, the allocation that finds no room.
+  int failAt = 0;
+  /// Whether the client's streams leave blocks alone, as they must in a
+  /// capture.
+  bool isQuiet = false;
+  std::function<void()> onAllocate;
+
+private:
+  void *allocate(int32_t device, int64_t bytes);
+  void deallocate(int32_t device, void *data);
+  void scribble(int32_t device, void *data, int64_t bytes) const;
+
+  Client *client;
+  mutable std::mutex mutex;
+  std::map<std::pair<int32_t, void *>, int64_t> loans;
+  std::vector<void *> blocks;
 };
 
 /// Gives each test a fresh simulator and four host threads, and checks that it

@@ -133,9 +133,11 @@ uint32_t ProgramBuilder::temporary(int32_t device, int64_t count) {
                     .size = count == 1 ? vectorBytes : padded});
 }
 
-uint32_t ProgramBuilder::persistent(int32_t device) {
-  return addBuffer(
-      {.kind = BufferKind::Persistent, .device = device, .size = vectorBytes});
+uint32_t ProgramBuilder::persistent(int32_t device, const std::string &key) {
+  return addBuffer({.kind = BufferKind::Persistent,
+                    .device = device,
+                    .size = vectorBytes,
+                    .key = key});
 }
 
 uint32_t ProgramBuilder::constantVector(int32_t device,

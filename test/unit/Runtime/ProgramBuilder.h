@@ -36,7 +36,7 @@ public:
   uint32_t weight(const std::string &name, int32_t device);
   /// With room for `count` vectors, each padded to 16 bytes.
   uint32_t temporary(int32_t device, int64_t count = 1);
-  uint32_t persistent(int32_t device);
+  uint32_t persistent(int32_t device, const std::string &key = "");
   uint32_t constantVector(int32_t device, const std::vector<float> &values);
   uint32_t status(int32_t device, const std::string &message);
 

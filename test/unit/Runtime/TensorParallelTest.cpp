@@ -52,8 +52,9 @@ protected:
     EXPECT_EQ(loaded.get(1, PartitaStatisticTransfers), 0);
     PartitaSimResources live{};
     SIM(partitaSimLiveResources)(&live);
-    EXPECT_EQ(live.communicators > 0,
-              GetParam().name.starts_with("Nccl") && !y0.empty());
+    EXPECT_EQ(live.communicators > 0, GetParam().name.starts_with("Nccl"));
+    EXPECT_EQ(loaded.getFallbacks().starts_with("collectives ran as copies"),
+              GetParam().name == "BrokenPeers");
   }
 };
 
@@ -96,6 +97,47 @@ TEST_F(NcclTest, AbortsACollectiveThatNeverEndsAndGoesOn) {
       contains(loaded.run(call), "a queued collective failed with NCCL error"));
   ASSERT_EQ(loaded.run(call), "");
   EXPECT_EQ(y1, Vector({2, 4}));
+}
+
+/// Sums over devices 0 and 1, and apart from that over 2 and 3.
+ProgramBuilder buildTwoGroups() {
+  ProgramBuilder b("sim", 4);
+  for (int32_t first : {0, 2})
+    b.collective(CollectiveKind::AllReduce,
+                 {b.input(first), b.input(first + 1)},
+                 {b.output(first), b.output(first + 1)}, first);
+  return b;
+}
+
+/// Returns the number of calls that NCCL got.
+uint64_t runTwoGroups(const Loaded &loaded) {
+  std::array<Vector, 4> x = {{{1}, {2}, {10}, {20}}}, y = x;
+  takeCalls();
+  EXPECT_EQ(loaded.run({{x[0], x[1], x[2], x[3]}, {y[0], y[1], y[2], y[3]}}),
+            "");
+  EXPECT_EQ(y, (std::array<Vector, 4>{{{3}, {3}, {30}, {30}}}));
+  return takeCalls()["ncclAllReduce"];
+}
+
+TEST_F(NcclTest, EachGroupHasCommunicatorsThatExecutablesShare) {
+  configure({{"DEVICES", "4"}});
+  Owners owners("sim");
+  EXPECT_EQ(runTwoGroups(Loaded(buildTwoGroups(), owners.getOptions())), 4U);
+  Loaded second(buildTwoGroups(), owners.getOptions());
+  EXPECT_EQ(takeCalls()["ncclCommInitAll"], 0U);
+  EXPECT_EQ(runTwoGroups(second), 4U);
+}
+
+TEST_F(NcclTest, StandsAsideForAProcessGroupOnTheGpusOrASetting) {
+  configure({{"DEVICES", "4"}});
+  PartitaProcessGroup group{.takesGpuMemory = 1};
+  Loaded beside(buildTwoGroups(), {.processGroup = &group});
+  EXPECT_EQ(runTwoGroups(beside), 0U);
+  EXPECT_TRUE(contains(beside.getFallbacks(), "beside the process group's"));
+  setenv("PARTITA_NCCL", "off", /*replace=*/1);
+  Loaded without(buildTwoGroups());
+  EXPECT_EQ(runTwoGroups(without), 0U);
+  EXPECT_EQ(without.getFallbacks(), "");
 }
 
 class ShardTest : public RuntimeTest {

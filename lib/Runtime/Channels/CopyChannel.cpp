@@ -1,11 +1,11 @@
-//===- Collectives.cpp - Collectives as plain steps -----------------------===//
+//===- CopyChannel.cpp - Collectives as plain steps -----------------------===//
 //
 // Part of Partita, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#include "Runtime/Collectives.h"
+#include "Runtime/Channels/CopyChannel.h"
 
 #include "Runtime/TensorType.h"
 
@@ -101,10 +101,11 @@ private:
 };
 } // namespace
 
-std::vector<StepT> expandCollective(const StepT &step,
-                                    const std::vector<uint32_t> &devices,
-                                    bool sharedMemory, std::vector<Expr> &exprs,
-                                    uint32_t &eventCount) {
+std::vector<StepT> CopyChannel::expand(const StepT &step,
+                                       const std::vector<uint32_t> &devices,
+                                       bool sharedMemory,
+                                       std::vector<Expr> &exprs,
+                                       uint32_t &eventCount) {
   Expander expander(step, devices, exprs);
   expander.addBarrier(eventCount);
   for (uint32_t rank = 0; rank < devices.size(); ++rank) {

@@ -1,11 +1,11 @@
-//===- Devices.cpp - Describes the GPUs of a driver -----------------------===//
+//===- GpuInfo.cpp - Describes the GPUs of a driver -----------------------===//
 //
 // Part of Partita, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#include "Runtime/Cuda/Devices.h"
+#include "Runtime/Cuda/GpuInfo.h"
 
 #include "Runtime/Error.h"
 
@@ -39,6 +39,30 @@ bool claimsPeerAccess(const Api &api, int ordinal, int peer) {
   api.deviceCanAccessPeer(&canAccess, getDeviceHandle(api, ordinal),
                           getDeviceHandle(api, peer));
   return canAccess;
+}
+
+/// Returns 0 for memory that the driver does not know.
+static unsigned getPointerAttribute(const Api &api, int attribute,
+                                    const char *data) {
+  unsigned value = 0;
+  void *result = &value;
+  return api.pointerGetAttributes.attempt(1, &attribute, &result, data) ==
+                 Result::Success
+             ? value
+             : 0;
+}
+
+bool isPinned(const Api &api, const char *data, int64_t bytes) {
+  constexpr int memoryType = 2, host = 1;
+  return getPointerAttribute(api, memoryType, data) == host &&
+         getPointerAttribute(api, memoryType, data + bytes - 1) == host;
+}
+
+bool isOpenToPeers(const Api &api, const char *data) {
+  // cuIpcGetMemHandle is likewise for the memory of cuMemAlloc alone.
+  constexpr int isLegacyIpcCapable = 10;
+  return (api.adoptsHostMemory && !api.simIsAllocated(data)) ||
+         getPointerAttribute(api, isLegacyIpcCapable, data);
 }
 
 PartitaGpuInfo describeGpu(const Api &api, int ordinal) {
