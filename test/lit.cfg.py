@@ -2,6 +2,7 @@
 import os
 import platform
 import shutil
+import subprocess
 import sys
 
 import lit.formats
@@ -23,6 +24,8 @@ config.substitutions.append(("%python", sys.executable))
 config.available_features.add(platform.machine())
 if shutil.which("ptxas"):
     config.available_features.add("ptxas")
+    if b"'sm_120'" in subprocess.run(["ptxas", "--help"], capture_output=True).stdout:
+        config.available_features.add("ptxas-sm_120")
 
 # The bundle has no build to install, and a sanitized one links only with its own flags.
 if hasattr(config, "mlir_dir") and "-fsanitize" not in config.cxx_flags:

@@ -2,6 +2,7 @@ add_partita_library(PartitaPipelines
   ChooseMap.cpp
   Options.cpp
   Pipelines.cpp
+  Plan/Measure.cpp
   Plan/Plan.cpp
   Plan/Stages.cpp
   Plan/Units.cpp

@@ -73,6 +73,22 @@ static bool parseMaxMemory(StringRef text, std::map<int64_t, int64_t> &limits) {
   });
 }
 
+static bool parseSizes(StringRef text, PipelineOptions &options) {
+  auto add = [](std::map<std::string, int64_t> &sizes, StringRef symbol,
+                const llvm::json::Value &size) {
+    sizes[symbol.str()] = size.getAsInteger().value_or(0);
+    return size.getAsInteger().has_value();
+  };
+  return parseEntries(text, [&](StringRef key, const llvm::json::Value &value) {
+    const llvm::json::Object *own = value.getAsObject();
+    if (!own)
+      return add(options.sizes, key, value);
+    return llvm::all_of(*own, [&](const auto &entry) {
+      return add(options.functionSizes[key.str()], entry.first, entry.second);
+    });
+  });
+}
+
 llvm::Error partita::setOption(PipelineOptions &options, StringRef key,
                                StringRef value) {
   auto expect = [&](bool isValid, const Twine &expected) -> llvm::Error {
@@ -100,6 +116,10 @@ llvm::Error partita::setOption(PipelineOptions &options, StringRef key,
     return expect(llvm::is_contained({"", "true", "false"}, value),
                   "true or false");
   }
+  if (key == "placed") {
+    options.placed = value;
+    return llvm::Error::success();
+  }
   if (key == "devices")
     return setCount(options.devices);
   if (key == "microbatches")
@@ -114,14 +134,11 @@ llvm::Error partita::setOption(PipelineOptions &options, StringRef key,
     return expect(
         parseMaxMemory(value, options.maxMemory),
         R"(sizes by device, such as {"0": "10GiB", "1": 8000000000})");
-  if (key == "sizes") {
-    auto add = [&](StringRef name, const llvm::json::Value &size) {
-      options.sizes[name.str()] = size.getAsInteger().value_or(0);
-      return size.getAsInteger().has_value();
-    };
-    return expect(parseEntries(value, add),
-                  R"(integers by symbol, such as {"batch": 8})");
-  }
+  if (key == "sizes")
+    return expect(
+        parseSizes(value, options),
+        R"(integers by symbol, such as {"batch": 8}, or such objects )"
+        "by function");
   if (key == "trained") {
     auto add = [&](StringRef name, const llvm::json::Value &value) {
       int64_t copies = value.getAsInteger().value_or(-1);

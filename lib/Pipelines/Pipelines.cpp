@@ -44,15 +44,16 @@ void partita::buildPlacePipeline(OpPassManager &pm,
     pm.addNestedPass<func::FuncOp>(
         place::createMicrobatchPass({options.microbatches}));
   pm.addPass(place::createPropagatePass({options.tensorParallel}));
-  OpPassManager &funcs = pm.nest<func::FuncOp>();
-  funcs.addPass(place::createInterleavePass());
-  funcs.addPass(place::createShardPass());
-  funcs.addPass(place::createPartitionPass());
+  pm.addNestedPass<func::FuncOp>(place::createInterleavePass());
+  pm.addPass(place::createShardPass());
+  pm.addNestedPass<func::FuncOp>(place::createPartitionPass());
 }
 
 void partita::buildFusePipeline(OpPassManager &pm,
                                 const PipelineOptions &options) {
   bool isHost = options.target == Target::Host;
+  if (options.freeze)
+    pm.addPass(createMarkMutablePass());
   OpPassManager &funcs = pm.nest<func::FuncOp>();
   funcs.addPass(
       createDecomposePass(isHost ? nullptr : isFusedAttentionSupported));

@@ -55,6 +55,21 @@ static std::vector<uint8_t> getBytes(DenseElementsAttr value) {
   return bytes;
 }
 
+static void writeGlobal(GlobalOp op, format::GlobalT &global) {
+  auto type = cast<RankedTensorType>(op.getType());
+  global.name = op.getSymName();
+  global.dtype = getDType(type.getElementType());
+  global.shape = type.getShape().vec();
+  global.from_weights = op.getFromWeights();
+  if (auto value = cast_if_present<DenseElementsAttr>(op.getValueAttr());
+      value && !value.empty())
+    global.value =
+        getBytes(value.isSplat()
+                     ? value.resizeSplat(type.cloneWith(ArrayRef<int64_t>(),
+                                                        type.getElementType()))
+                     : value);
+}
+
 namespace {
 class FunctionWriter {
 public:
@@ -69,9 +84,10 @@ public:
 
 private:
   void writeBuffer(Value buffer);
-  void writeTensor(Value value, format::BufferT &buffer, BufferKind kind,
-                   std::vector<std::unique_ptr<format::TensorT>> &tensors,
-                   RankedTensorType type, StringRef name = "");
+  format::TensorT &
+  writeTensor(Value value, format::BufferT &buffer, BufferKind kind,
+              std::vector<std::unique_ptr<format::TensorT>> &tensors,
+              RankedTensorType type, DenseI64ArrayAttr shard);
   void writeStep(schedule::StepOp op, format::StepT &step);
   uint32_t getKernel(kernel::EntryOp entry);
   std::unique_ptr<format::ProductT> getProduct(schedule::ProductOp op,
@@ -96,16 +112,18 @@ private:
 };
 } // namespace
 
-void FunctionWriter::writeTensor(
+format::TensorT &FunctionWriter::writeTensor(
     Value value, format::BufferT &buffer, BufferKind kind,
     std::vector<std::unique_ptr<format::TensorT>> &tensors,
-    RankedTensorType type, StringRef name) {
+    RankedTensorType type, DenseI64ArrayAttr shard) {
   buffer.kind = kind;
   buffer.index = tensors.size();
   format::TensorT &tensor = append(tensors);
-  tensor.name = name;
-  if (kind != BufferKind::Weight)
-    tensor.position = buffer.index;
+  if (shard) {
+    tensor.split_dim = static_cast<int32_t>(shard[0]);
+    tensor.split_index = shard[1];
+    tensor.split_count = shard[2];
+  }
   tensor.dtype = getDType(type.getElementType());
   tensor.shape = exprs.addAll(getSizes(type));
   tensor.device = buffer.device;
@@ -115,6 +133,7 @@ void FunctionWriter::writeTensor(
         return llvm::is_contained(
             cast<schedule::StepOp>(user).getWrittenBuffers(), value);
       });
+  return tensor;
 }
 
 void FunctionWriter::writeBuffer(Value value) {
@@ -125,22 +144,23 @@ void FunctionWriter::writeBuffer(Value value) {
   noteDevice(buffer.device);
   TypeSwitch<Operation *>(value.getDefiningOp())
       .Case([&](schedule::InputOp op) {
-        writeTensor(value, buffer, BufferKind::Input, function.inputs,
-                    op.getTensor());
+        format::TensorT &tensor =
+            writeTensor(value, buffer, BufferKind::Input, function.inputs,
+                        op.getTensor(), op.getShardAttr());
+        tensor.position = op.getPosition().value_or(buffer.index);
       })
       .Case([&](schedule::OutputOp op) {
-        writeTensor(value, buffer, BufferKind::Output, function.outputs,
-                    op.getTensor());
+        format::TensorT &tensor =
+            writeTensor(value, buffer, BufferKind::Output, function.outputs,
+                        op.getTensor(), op.getShardAttr());
+        tensor.position = op.getPosition().value_or(buffer.index);
       })
       .Case([&](schedule::WeightOp op) {
-        writeTensor(value, buffer, BufferKind::Weight, function.weights,
-                    op.getTensor(), op.getName());
-        if (std::optional<ArrayRef<int64_t>> shard = op.getShard()) {
-          format::TensorT &tensor = *function.weights.back();
-          tensor.split_dim = static_cast<int32_t>((*shard)[0]);
-          tensor.split_index = (*shard)[1];
-          tensor.split_count = (*shard)[2];
-        }
+        format::TensorT &tensor =
+            writeTensor(value, buffer, BufferKind::Weight, function.weights,
+                        op.getTensor(), op.getShardAttr());
+        tensor.name = op.getName();
+        tensor.global = op.getGlobal();
       })
       .Case([&](schedule::ConstantOp op) {
         buffer.kind = BufferKind::Constant;
@@ -151,8 +171,10 @@ void FunctionWriter::writeBuffer(Value value) {
         buffer.offset = exprs.add(*op.getOffset());
         arenaSizes[op.getDevice()] = *op.getOffset() + op.getBytes();
       })
-      .Case(
-          [&](schedule::PersistentOp) { buffer.kind = BufferKind::Persistent; })
+      .Case([&](schedule::PersistentOp op) {
+        buffer.kind = BufferKind::Persistent;
+        buffer.key = op.getKey().value_or("");
+      })
       .Case([&](schedule::StatusOp op) {
         buffer.kind = BufferKind::Status;
         buffer.message = op.getMessage();
@@ -239,14 +261,21 @@ FunctionWriter::getCollective(schedule::CollectiveOp first) {
   // The two enumerations list the kinds in the same order.
   collective.kind = static_cast<format::CollectiveKind>(first.getKind());
   collective.dtype = getDType(first.getElement());
-  collective.counts = {exprs.add(first.getCount())};
+  collective.counts = exprs.addAll(first.getCounts());
   format::ChannelT channel;
+  channel.axis = first.getAxis();
+  channel.spans_processes = first.getSpansProcesses();
   for (schedule::CollectiveOp part : first.getParts()) {
     channel.devices.push_back(part.getDevice());
-    collective.inputs.push_back(buffers.lookup(part.getInput()));
-    collective.outputs.push_back(buffers.lookup(part.getWrites().front()));
+    SmallVector<uint32_t> writes = llvm::map_to_vector(
+        part.getWrites(), [&](Value buffer) { return buffers.lookup(buffer); });
     if (part.getKernel())
-      collective.scratch.push_back(buffers.lookup(part.getWrites().back()));
+      collective.scratch.push_back(writes.pop_back_val());
+    llvm::append_range(collective.outputs, writes);
+    if (part.getInput())
+      collective.inputs.push_back(buffers.lookup(part.getInput()));
+    else
+      llvm::append_range(collective.inputs, writes);
   }
   collective.channel = getChannel(channel);
   if (std::optional<StringRef> name = first.getKernel()) {
@@ -281,19 +310,6 @@ void FunctionWriter::writeStep(schedule::StepOp op, format::StepT &step) {
       })
       .Case([&](schedule::CollectiveOp first) {
         step.action.Set(getCollective(first));
-      })
-      .Case([&](schedule::AllReduceOp reduceOp) {
-        format::ChannelT channel;
-        channel.devices = {step.device};
-        channel.spans_processes = true;
-        format::CollectiveT sum;
-        sum.channel = getChannel(channel);
-        sum.dtype = getDType(reduceOp.getElement());
-        for (Value buffer : reduceOp.getBuffers())
-          sum.inputs.push_back(buffers.lookup(buffer));
-        sum.outputs = sum.inputs;
-        sum.counts = exprs.addAll(reduceOp.getCounts());
-        step.action.Set(std::move(sum));
       })
       .Case([&](schedule::RecordOp recordOp) {
         format::RecordT record;
@@ -342,7 +358,7 @@ void FunctionWriter::write() {
 
 FailureOr<std::string>
 mlir::partita::writeProgram(ModuleOp module, const PipelineOptions &options,
-                            StringRef source) {
+                            StringRef source, ArrayRef<StringRef> settings) {
   if (module.getOps<schedule::FuncOp>().empty() ||
       !module.getOps<kernel::FuncOp>().empty())
     return module.emitError("is not compiled; run --partita-pipeline first");
@@ -352,6 +368,10 @@ mlir::partita::writeProgram(ModuleOp module, const PipelineOptions &options,
   program.target = isHost ? "host" : "cuda";
   program.chip = getChip(options);
   program.source = source;
+  for (StringRef setting : settings)
+    program.options.push_back(setting.str());
+  for (auto global : module.getOps<GlobalOp>())
+    writeGlobal(global, append(program.globals));
 
   llvm::StringMap<uint32_t> binaries;
   SetVector<StringRef> features;

@@ -18,7 +18,7 @@ enum class Target { Host, Cuda };
 
 struct PipelineOptions {
   Target target = Target::Host;
-  /// An LLVM CPU name or "native"; or sm_80, sm_86, sm_89, sm_90 or sm_90a. If
+  /// An LLVM CPU name or "native"; or a GPU's chip, from sm_80 on. If
   /// empty, "native" or sm_80.
   std::string chip;
   /// Whether weights never change, and so may be repacked.
@@ -33,6 +33,10 @@ struct PipelineOptions {
   std::map<int64_t, int64_t> maxMemory;
   /// The values of size symbols to plan for, in place of their upper bounds.
   std::map<std::string, int64_t> sizes;
+  /// The same for one function, by its name. These take precedence.
+  std::map<std::string, std::map<std::string, int64_t>> functionSizes;
+  /// A map in JSON. A plan leaves the weights that it covers where it says.
+  std::string placed;
   /// The weights that are trained, which a plan never offloads. It leaves room
   /// for this many more tensors like each: its gradient and optimiser's state.
   std::map<std::string, int64_t> trained;

@@ -14,9 +14,12 @@
 namespace mlir::partita {
 
 /// The bytes of a `.ptta` file, for a module that has been through every phase
-/// with `options`. `source` is the IR from which it can be compiled again.
-FailureOr<std::string>
-writeProgram(ModuleOp module, const PipelineOptions &options, StringRef source);
+/// with `options`. It can be compiled again from the IR `source` and the
+/// `settings`, each a "key=value".
+FailureOr<std::string> writeProgram(ModuleOp module,
+                                    const PipelineOptions &options,
+                                    StringRef source,
+                                    ArrayRef<StringRef> settings = {});
 
 } // namespace mlir::partita
 

@@ -15,7 +15,8 @@
 namespace mlir::partita {
 
 /// Adds the passes that replace each `kernel.func` of a module by an entry and
-/// its binaries. `chip` is sm_80, sm_86, sm_89, sm_90 or sm_90a.
+/// its binaries. `chip` is sm_80, sm_86, sm_87, sm_89, sm_90, sm_90a or a later
+/// one.
 void buildCudaCodegenPipeline(OpPassManager &pm, StringRef chip);
 
 /// Whether the back end takes such a `kernel.attention`.

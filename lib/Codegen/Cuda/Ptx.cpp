@@ -35,13 +35,19 @@ struct Chip {
 };
 } // namespace
 
-static constexpr Chip kChips[] = {{"sm_80", "+ptx70"},
-                                  {"sm_86", "+ptx71"},
-                                  {"sm_89", "+ptx78"},
-                                  {"sm_90", "+ptx78"},
-                                  {"sm_90a", "+ptx80"}};
+static constexpr Chip kChips[] = {{"sm_80", "+ptx70"}, {"sm_86", "+ptx71"},
+                                  {"sm_87", "+ptx74"}, {"sm_89", "+ptx78"},
+                                  {"sm_90", "+ptx78"}, {"sm_90a", "+ptx80"}};
+
+bool cuda::isLaterChip(StringRef chip) {
+  unsigned number = 0;
+  return chip.consume_front("sm_") && !chip.getAsInteger(10, number) &&
+         number >= 100;
+}
 
 static const Chip *findChip(StringRef name) {
+  if (cuda::isLaterChip(name))
+    return kChips;
   const Chip *chip = llvm::find_if(
       kChips, [&](const Chip &known) { return known.name == name; });
   return chip == std::end(kChips) ? nullptr : chip;
@@ -54,7 +60,7 @@ LogicalResult cuda::verifyChip(StringRef chip, Location loc) {
                                             << "'; expected one of ";
   llvm::interleaveComma(kChips, error,
                         [&](const Chip &known) { error << known.name; });
-  return error;
+  return error << ", or a later one such as sm_100";
 }
 
 static void initializeBackEnd() {

@@ -14,6 +14,9 @@
 
 namespace mlir::partita::cuda {
 
+/// Whether `chip` came after sm_90. It gets sm_80's PTX, assembled for itself.
+bool isLaterChip(StringRef chip);
+
 /// Emits an error at `loc`, with the choices, unless `chip` is supported.
 LogicalResult verifyChip(StringRef chip, Location loc);
 

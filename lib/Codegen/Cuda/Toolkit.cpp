@@ -7,6 +7,7 @@
 
 #include "Codegen/Cuda/Toolkit.h"
 
+#include "Codegen/Cuda/Ptx.h"
 #include "mlir/IR/Diagnostics.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
@@ -82,12 +83,16 @@ cuda::Cubin cuda::assemblePtx(StringRef ptxas, StringRef ptx, StringRef chip,
     return giveUp(llvm::toString(std::move(error)));
 
   std::string cause;
-  if (llvm::sys::ExecuteAndWait(ptxas,
-                                {ptxas, "--warn-on-spills", "--gpu-name", chip,
-                                 "--output-file", output, input},
-                                /*Env=*/std::nullopt,
-                                {StringRef(), StringRef(log), StringRef(log)},
-                                /*SecondsToWait=*/0, /*MemoryLimit=*/0, &cause))
+  if (llvm::sys::ExecuteAndWait(
+          ptxas,
+          {ptxas, "--warn-on-spills", "--gpu-name", chip, "--output-file",
+           output, input},
+          /*Env=*/std::nullopt, {StringRef(), StringRef(log), StringRef(log)},
+          /*SecondsToWait=*/0, /*MemoryLimit=*/0, &cause)) {
+    // The driver of a GPU that is newer than the toolkit compiles the PTX.
+    if (isLaterChip(chip) && StringRef(readFile(log)).contains("'gpu-name'"))
+      return {};
     return giveUp(cause + StringRef(readFile(log)).trim());
+  }
   return {readFile(output), StringRef(readFile(log)).contains("spill")};
 }

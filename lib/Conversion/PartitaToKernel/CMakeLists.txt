@@ -10,6 +10,7 @@ add_partita_library(PartitaToKernel
   HoistChecks.cpp
   IndexSpace.cpp
   KernelBuilder.cpp
+  MarkMutable.cpp
   PackWeights.cpp
   Picking.cpp
   ScalarBuilder.cpp

@@ -14,8 +14,8 @@
 
 namespace mlir::partita {
 
-/// Whether `value` is a resident weight or is prepared from such, or is a view
-/// or a copy of one.
+/// Whether `value` is a resident weight that nothing changes, or is prepared
+/// from such, or is a view or a copy of one.
 inline bool isFrozen(Value value) {
   auto isStatic = [&] {
     return cast<ShapedType>(value.getType()).hasStaticShape();
@@ -26,6 +26,7 @@ inline bool isFrozen(Value value) {
     value = value.getDefiningOp()->getOperand(0);
   return isStatic() &&
          isa_and_present<WeightOp, schedule::FrozenOp>(value.getDefiningOp()) &&
+         !value.getDefiningOp()->hasAttr(kMutableAttrName) &&
          !place::getPlacement(value.getType()).getOffloaded();
 }
 

@@ -33,8 +33,7 @@ static LogicalResult checkFusible(Operation *op) {
     return op->emitOpError("has no kernel; run --partita-decompose first");
   if (!isa_and_present<PartitaDialect, schedule::ScheduleDialect>(
           op->getDialect()) &&
-      !isa<place::TransferOp, place::CollectiveOp, place::AllReduceOp,
-           func::ReturnOp>(op))
+      !isa<place::TransferOp, place::CollectiveOp, func::ReturnOp>(op))
     return op->emitOpError("has no kernel");
   return success();
 }
@@ -100,7 +99,8 @@ static LogicalResult fuse(func::FuncOp func, SymbolTable &symbols) {
     if (plan.contains(&op))
       dispatches.emplace_back(&op, buildKernel(&op, plan, symbols));
   for (auto collective : func.getOps<place::CollectiveOp>())
-    if (collective.getKind() != place::CollectiveKind::AllGather)
+    if (collective.getKind() != place::CollectiveKind::AllGather &&
+        !collective.getSpansProcesses())
       collective->setDiscardableAttr(schedule::kSumKernelAttrName,
                                      buildSumKernel(collective, symbols));
   for (auto [root, dispatch] : dispatches)

@@ -36,9 +36,9 @@ constexpr int64_t kMaxFusedRow = 1 << 18;
 
 bool partita::isGiven(Value value) {
   Operation *op = value.getDefiningOp();
-  return !op || isa<WeightOp, ConstantOp, MaterializeOp, place::TransferOp,
-                    place::CollectiveOp, place::AllReduceOp, schedule::FrozenOp,
-                    schedule::DispatchOp>(op);
+  return !op ||
+         isa<WeightOp, ReadOp, ConstantOp, MaterializeOp, place::TransferOp,
+             place::CollectiveOp, schedule::FrozenOp, schedule::DispatchOp>(op);
 }
 
 namespace {

@@ -61,7 +61,7 @@ static Value stripBroadcast(Value index) {
 void Hoister::findEarlyValues() {
   for (Operation &op : func.getOps()) {
     if (!op.hasTrait<Pointwise>() &&
-        !isa<BroadcastOp, ConcatOp, ConstantOp, FullOp, IotaOp, PadOp,
+        !isa<BroadcastOp, ConcatOp, ConstantOp, FullOp, IotaOp, PadOp, ReadOp,
              ReshapeOp, SizeOp, SliceOp, TransposeOp, WeightOp,
              place::TransferOp>(op))
       continue;

@@ -10,6 +10,14 @@
 
 include "mlir/Pass/PassBase.td"
 
+def MarkMutablePass : Pass<"partita-mark-mutable", "::mlir::ModuleOp"> {
+  let summary = "Keeps the weights that any function writes from being frozen";
+  let description = [{
+    If one function updates a weight or marks it `partita.mutable`, every
+    function gets that mark on it.
+  }];
+}
+
 def ChannelsLastPass : Pass<"partita-channels-last", "::mlir::func::FuncOp"> {
   let summary = "Runs convolutions with frozen filters on interleaved channels";
   let description = [{

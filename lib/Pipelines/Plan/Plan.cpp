@@ -14,7 +14,7 @@
 #include "Pipelines/Plan/Plan.h"
 
 #include "Dialect/Place/Transforms/DeviceMap.h"
-#include "Dialect/Schedule/IR/Schedule.h"
+#include "Pipelines/Plan/Measure.h"
 #include "mlir/IR/Builders.h"
 
 using namespace mlir;
@@ -28,25 +28,31 @@ std::optional<Strategy> partita::parseStrategy(StringRef deviceMap) {
       .Default(std::nullopt);
 }
 
-/// A symbol is planned for at the value that the user gives; else at the top of
-/// its range; else, as it has none, at the bottom.
-static int64_t evaluate(const Expr &expr, Operation *scope,
-                        const PipelineOptions &options) {
-  if (std::optional<int64_t> constant = expr.getConstant())
-    return *constant;
-  auto func = dyn_cast<schedule::FuncOp>(scope);
-  SymbolsAttr symbols = func ? func.getSymbols() : getDeclaredSymbols(scope);
-  Expr value = expr.substitute([&](const Expr::Atom &atom) -> Expr {
-    size_t at = llvm::find(symbols.getNames(), StringRef(atom.name)) -
-                symbols.getNames().begin();
-    if (auto given = options.sizes.find(atom.name);
-        given != options.sizes.end())
-      return given->second;
-    if (symbols.getUppers()[at] != INT64_MAX)
-      return symbols.getUppers()[at];
-    return std::max<int64_t>(symbols.getLowers()[at], 1);
+/// Marks the error of a model that does not fit.
+constexpr StringLiteral kDoesNotFit = "does not fit";
+
+bool partita::saysDoesNotFit(Diagnostic &diagnostic) {
+  return llvm::any_of(diagnostic.getMetadata(), [](DiagnosticArgument &mark) {
+    return mark.getKind() ==
+               DiagnosticArgument::DiagnosticArgumentKind::String &&
+           mark.getAsString() == kDoesNotFit;
   });
-  return *value.getConstant();
+}
+
+static InFlightDiagnostic emitDoesNotFit(Location loc) {
+  InFlightDiagnostic error = emitError(loc);
+  error.getUnderlyingDiagnostic()->getMetadata().emplace_back(kDoesNotFit);
+  return error;
+}
+
+static std::string explain(bool isTrained, int64_t pinnedBytes) {
+  if (isTrained)
+    return "the model does not fit for training: with its trained weights, "
+           "their gradients and optimiser state, and the saved activations";
+  if (pinnedBytes == 0)
+    return "the model does not fit: with all of its weights offloaded";
+  return "the model does not fit: with its weights offloaded, but for " +
+         std::to_string(pinnedBytes) + " bytes that are placed already";
 }
 
 /// Writes the map with the shortest keys that say the same, the empty one
@@ -81,44 +87,6 @@ static void writeMap(ModuleOp module, ArrayRef<Unit> units,
       llvm::to_vector(llvm::make_second_range(entries)), module.getLoc());
 }
 
-/// The most bytes that each device holds in a call of any function.
-static FailureOr<DenseMap<int64_t, int64_t>>
-measurePeaks(ModuleOp module, PipelineOptions options) {
-  options.deviceMap.clear();
-  OwningOpRef<ModuleOp> copy = module.clone();
-  PassManager pm(module.getContext());
-  pm.enableVerifier(false);
-  buildPlacePipeline(pm, options);
-  buildFusePipeline(pm, options);
-  buildSchedulePipeline(pm, options);
-  // Warnings will come once, from the real run.
-  ScopedDiagnosticHandler quiet(
-      module.getContext(), [](Diagnostic &diagnostic) {
-        return success(diagnostic.getSeverity() != DiagnosticSeverity::Error);
-      });
-  if (failed(pm.run(*copy)))
-    return failure();
-
-  DenseMap<int64_t, int64_t> peaks;
-  for (auto func : copy->getOps<schedule::FuncOp>()) {
-    DenseMap<int64_t, int64_t> held;
-    for (Operation &op : func.getOps())
-      if (op.getNumResults() == 1 &&
-          isa<schedule::BufferType>(op.getResult(0).getType()))
-        held[schedule::getBufferDevice(op.getResult(0))] +=
-            evaluate(schedule::getBufferSize(op.getResult(0)), func, options);
-    for (auto weight : func.getOps<schedule::WeightOp>())
-      if (auto copies = options.trained.find(weight.getName().str());
-          copies != options.trained.end())
-        held[schedule::getBufferDevice(weight)] +=
-            copies->second *
-            evaluate(schedule::getBufferSize(weight), func, options);
-    for (auto [device, bytes] : held)
-      peaks[device] = std::max(peaks[device], bytes);
-  }
-  return peaks;
-}
-
 LogicalResult partita::planDeviceMap(ModuleOp module, Strategy strategy,
                                      const PipelineOptions &options) {
   int64_t ranks = options.tensorParallel;
@@ -149,23 +117,52 @@ LogicalResult partita::planDeviceMap(ModuleOp module, Strategy strategy,
     }
   }
   if (stages.empty())
-    return emitError(module.getLoc(), "max-memory leaves no device any memory");
+    return emitDoesNotFit(module.getLoc())
+           << "max-memory leaves no device any memory";
 
+  OwningOpRef<ModuleOp> pins = ModuleOp::create(module.getLoc());
+  if (!options.placed.empty() &&
+      failed(place::replaceDeviceMap(*pins, options.placed)))
+    return failure();
   SmallVector<Unit, 0> units = findUnits(
       module,
       [&](const Expr &expr, Operation *scope) {
-        return evaluate(expr, scope, options);
+        return evaluateSize(expr, scope, options);
       },
-      options.trained);
+      options.trained, place::DeviceMap(*pins));
+  SmallVector<Unit, 0> movable = llvm::filter_to_vector<0>(
+      units, [](const Unit &unit) { return !unit.pin; });
+  SmallVector<int64_t> pinned(stages.size());
+  for (const Unit &unit : units) {
+    if (!unit.pin)
+      continue;
+    size_t at = llvm::find(stages, unit.pin.getDevice()) - stages.begin();
+    if (at == stages.size())
+      return emitError(module.getLoc())
+             << "option 'placed' puts \"" << unit.weights.front()
+             << "\" on device " << unit.pin.getDevice()
+             << ", which the plan may not use";
+    int64_t bytes = unit.pin.getOffloaded() ? 0 : unit.weightBytes;
+    pinned[at] += bytes;
+    rooms[at] = std::max<int64_t>(rooms[at] - bytes - unit.globalBytes, 0);
+  }
+
   // Each round takes room from every stage that is over its limit, so this
   // ends.
   while (true) {
-    SmallVector<Assignment> assignments = assignStages(units, rooms, strategy);
-    SmallVector<int64_t> resident(stages.size());
-    for (auto [unit, assignment] : llvm::zip(units, assignments)) {
-      resident[assignment.stage] +=
-          assignment.isOffloaded ? 0 : unit.weightBytes;
-      assignment.stage = stages[assignment.stage];
+    SmallVector<Assignment> chosen = assignStages(movable, rooms, strategy);
+    SmallVector<int64_t> weights(stages.size()), globals(stages.size());
+    SmallVector<Assignment> assignments;
+    const Assignment *next = chosen.begin();
+    for (const Unit &unit : units) {
+      if (unit.pin) {
+        assignments.push_back({unit.pin.getDevice(), unit.pin.getOffloaded()});
+        continue;
+      }
+      auto [at, isOffloaded] = *next++;
+      weights[at] += isOffloaded ? 0 : unit.weightBytes;
+      globals[at] += unit.globalBytes;
+      assignments.push_back({stages[at], isOffloaded});
     }
     writeMap(module, units, assignments);
     if (options.maxMemory.empty())
@@ -175,29 +172,20 @@ LogicalResult partita::planDeviceMap(ModuleOp module, Strategy strategy,
       return failure();
 
     bool fits = true;
-    for (auto [stage, room, bytes] : llvm::zip(stages, rooms, resident)) {
+    for (auto [at, stage, room] : llvm::enumerate(stages, rooms)) {
+      int64_t held = weights[at] + globals[at];
       // Only trained weights stay where there is no room for them.
-      bool isOverfull = bytes > room;
+      bool isOverfull = weights[at] > 0 && held > room;
       for (int64_t device : llvm::seq(stage * ranks, (stage + 1) * ranks)) {
         int64_t excess = peaks->lookup(device) - getLimit(device);
         if (excess <= 0)
           continue;
-        if (isOverfull)
-          return emitError(module.getLoc())
-                 << "the model does not fit for training: with its trained "
-                    "weights, their gradients and optimiser state, and the "
-                    "saved activations, gpu "
-                 << device << " needs " << peaks->lookup(device)
-                 << " bytes, which is " << excess << " more than its limit of "
-                 << getLimit(device);
-        if (bytes == 0)
-          return emitError(module.getLoc())
-                 << "the model does not fit: with all of its weights "
-                    "offloaded, gpu "
-                 << device << " needs " << peaks->lookup(device)
-                 << " bytes, which is " << excess << " more than its limit of "
-                 << getLimit(device);
-        room = std::clamp<int64_t>(bytes - excess * ranks, 0, room);
+        if (isOverfull || weights[at] == 0)
+          return emitDoesNotFit(module.getLoc())
+                 << explain(isOverfull, pinned[at]) << ", gpu " << device
+                 << " needs " << peaks->lookup(device) << " bytes, which is "
+                 << excess << " more than its limit of " << getLimit(device);
+        room = std::clamp<int64_t>(held - excess * ranks, 0, room);
         fits = false;
       }
     }

@@ -17,9 +17,14 @@ namespace mlir::partita {
 std::optional<Strategy> parseStrategy(StringRef deviceMap);
 
 /// Gives `module`, which has been through the graph phase, a device map under
-/// which no device needs more than `options` allow.
+/// which no device needs more than `options` allow. The weights and globals of
+/// all functions stay on their devices throughout, and calls take turns with
+/// the rest.
 LogicalResult planDeviceMap(ModuleOp module, Strategy strategy,
                             const PipelineOptions &options);
+
+/// Whether `diagnostic` is the planner's error that no map keeps to the limits.
+bool saysDoesNotFit(Diagnostic &diagnostic);
 
 } // namespace mlir::partita
 

@@ -24,7 +24,8 @@ public:
       : units(units), rooms(rooms), strategy(strategy) {
     for (const Unit &unit : units) {
       workBefore.push_back(workBefore.back() + unit.work + 1);
-      bytesBefore.push_back(bytesBefore.back() + unit.weightBytes);
+      bytesBefore.push_back(bytesBefore.back() + unit.weightBytes +
+                            unit.globalBytes);
     }
   }
 
@@ -150,8 +151,11 @@ SmallVector<Assignment> partita::assignStages(ArrayRef<Unit> units,
              std::tuple(units[lhs].isTrained, units[lhs].weightBytes, rhs);
     });
     int64_t left = room;
+    for (size_t unit : order)
+      left -= units[unit].globalBytes;
     for (size_t unit : order) {
-      bool fits = units[unit].isTrained || units[unit].weightBytes <= left;
+      bool fits = units[unit].isTrained ||
+                  units[unit].weightBytes <= std::max<int64_t>(left, 0);
       left -= fits ? units[unit].weightBytes : 0;
       assignments[unit] = {static_cast<int64_t>(stage), !fits};
     }

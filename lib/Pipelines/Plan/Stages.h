@@ -21,8 +21,8 @@ struct Assignment {
 };
 
 /// Gives each unit a stage, where stage `i` can hold `rooms[i]` bytes of
-/// weights. In order of importance: few bytes are offloaded, the slowest stage
-/// is fast, and few bytes cross between stages.
+/// weights and globals. In order of importance: few bytes are offloaded, the
+/// slowest stage is fast, and few bytes cross between stages.
 SmallVector<Assignment>
 assignStages(ArrayRef<Unit> units, ArrayRef<int64_t> rooms, Strategy strategy);
 

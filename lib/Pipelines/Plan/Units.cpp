@@ -55,8 +55,9 @@ namespace {
 class UnitFinder {
 public:
   UnitFinder(SizeEvaluator evaluate,
-             const std::map<std::string, int64_t> &trained)
-      : evaluate(evaluate), trained(trained) {}
+             const std::map<std::string, int64_t> &trained,
+             const place::DeviceMap &pins)
+      : evaluate(evaluate), trained(trained), pins(pins) {}
 
   void addFunction(func::FuncOp func);
   SmallVector<Unit, 0> takeUnits() { return std::move(units); }
@@ -70,6 +71,8 @@ private:
 
   SizeEvaluator evaluate;
   const std::map<std::string, int64_t> &trained;
+  const place::DeviceMap &pins;
+  DenseSet<StringAttr> globals;
   SmallVector<Unit, 0> units = {Unit()};
   /// The unit of each weight.
   llvm::StringMap<size_t> owners;
@@ -85,18 +88,23 @@ void UnitFinder::addWeight(Operation *weight) {
     return;
   // An optimiser's state is named after its weight, as in "fc.weight.exp_avg".
   auto owner = owners.find(place::getParentName(name));
+  place::OnAttr pin = pins.lookup(name);
+  if (owner != owners.end() && units[owner->second].pin != pin)
+    owner = owners.end();
   if (owner == owners.end() && !units.back().weights.empty()) {
     StringRef module = place::getParentName(name);
     StringRef previous = place::getParentName(units.back().weights.front());
     // The scales of "a.weight" are named like "a.weight.absmax".
-    if ((module.empty() || module != previous) &&
-        !llvm::is_contained(units.back().weights, module))
+    if (pin != units.back().pin ||
+        ((module.empty() || module != previous) &&
+         !llvm::is_contained(units.back().weights, module)))
       units.emplace_back().startsBlock =
           module.empty() || getBlockName(module) != getBlockName(previous);
   }
   size_t index = owner == owners.end() ? units.size() - 1 : owner->second;
   owners[name] = index;
   Unit &unit = units[index];
+  unit.pin = pin;
   unit.weights.push_back(name);
   unit.weightBytes += getBytes(value, weight);
   if (auto copies = trained.find(name.str()); copies != trained.end()) {
@@ -142,7 +150,10 @@ void UnitFinder::addFunction(func::FuncOp func) {
     bool hasData = !weights.empty();
     for (Value operand : op.getOperands()) {
       Value source = place::stripViews(operand);
-      if (isa<BlockArgument>(source))
+      auto read = source.getDefiningOp<ReadOp>();
+      if (read && globals.insert(getStoredName(read)).second)
+        units[now].globalBytes += getBytes(source, read);
+      if (read || isa<BlockArgument>(source))
         lives.insert({source, {now, now}});
       if (auto *life = lives.find(source); life != lives.end()) {
         life->second = {std::min(life->second.first, now),
@@ -169,8 +180,9 @@ void UnitFinder::addFunction(func::FuncOp func) {
 
 SmallVector<Unit, 0>
 partita::findUnits(ModuleOp module, SizeEvaluator evaluate,
-                   const std::map<std::string, int64_t> &trained) {
-  UnitFinder finder(evaluate, trained);
+                   const std::map<std::string, int64_t> &trained,
+                   const place::DeviceMap &pins) {
+  UnitFinder finder(evaluate, trained, pins);
   for (auto func : module.getOps<func::FuncOp>())
     finder.addFunction(func);
   return finder.takeUnits();

@@ -8,6 +8,7 @@
 #ifndef PARTITA_LIB_PIPELINES_PLAN_UNITS_H
 #define PARTITA_LIB_PIPELINES_PLAN_UNITS_H
 
+#include "Dialect/Place/Transforms/DeviceMap.h"
 #include "Support/Bounds.h"
 #include "mlir/IR/BuiltinOps.h"
 
@@ -22,6 +23,10 @@ struct Unit {
   /// Other modules whose ops use these weights.
   SetVector<StringRef> borrowers;
   int64_t weightBytes = 0;
+  /// The bytes of the globals that these ops are the first to use.
+  int64_t globalBytes = 0;
+  /// Where the weights have to stay; null if they may go anywhere.
+  place::OnAttr pin;
   /// Time, in floating-point operations and their equal in memory traffic.
   double work = 0;
   /// The bytes that would cross between devices if a stage began here.
@@ -37,7 +42,8 @@ using SizeEvaluator = function_ref<int64_t(const Expr &, Operation *scope)>;
 /// The units of all functions, in order of use. Weights that their types place
 /// are in none. `trained` is as in PipelineOptions.
 SmallVector<Unit, 0> findUnits(ModuleOp module, SizeEvaluator evaluate,
-                               const std::map<std::string, int64_t> &trained);
+                               const std::map<std::string, int64_t> &trained,
+                               const place::DeviceMap &pins);
 
 } // namespace mlir::partita
 

@@ -1,5 +1,6 @@
 // RUN: partita-opt %s -cuda-codegen-pipeline=chip=sm_80 | FileCheck %s -DVERSION=7.0 -DCHIP=sm_80
 // RUN: partita-opt %s -cuda-codegen-pipeline=chip=sm_86 | FileCheck %s -DVERSION=7.1 -DCHIP=sm_86
+// RUN: partita-opt %s -cuda-codegen-pipeline=chip=sm_87 | FileCheck %s -DVERSION=7.4 -DCHIP=sm_87
 // RUN: partita-opt %s -cuda-codegen-pipeline=chip=sm_89 | FileCheck %s -DVERSION=7.8 -DCHIP=sm_89
 // RUN: partita-opt %s -cuda-codegen-pipeline=chip=sm_90 | FileCheck %s -DVERSION=7.8 -DCHIP=sm_90
 // RUN: not partita-opt %s -cuda-codegen-pipeline=chip=sm_70 2>&1 | FileCheck %s -check-prefix=OLD
@@ -9,7 +10,7 @@
 // RUN: env CUDA_HOME=%t.missing partita-opt %s -cuda-codegen-pipeline \
 // RUN:   | FileCheck %s -DVERSION=7.0 -DCHIP=sm_80 -implicit-check-not=cubin
 
-// OLD: error: unknown chip 'sm_70'; expected one of sm_80, sm_86, sm_89, sm_90, sm_90a
+// OLD: error: unknown chip 'sm_70'; expected one of sm_80, sm_86, sm_87, sm_89, sm_90, sm_90a, or a later one such as sm_100
 
 // CHECK: kernel.variant "product_v0" in @product_v0 if(1) {{.*}} scratch(12288)
 // CHECK: kernel.binary @product_v0 for "[[CHIP]]"

@@ -40,7 +40,7 @@ func.func @never() attributes {partita.symbols = #partita.symbols<n in [1, 4]>} 
 
 func.func @update_of_a_result(%x: tensor<4xf32>) {
   %y = partita.neg %x : tensor<4xf32>
-  // expected-error @below {{may change only an input or a weight}}
+  // expected-error @below {{may change only an input, a weight or a global}}
   partita.update %y with %x : tensor<4xf32>, tensor<4xf32>
   return
 }

@@ -98,3 +98,41 @@ func.func @gather_without_a_stack(%x: !on0, %y: !on1) {
   %0:2 = place.collective all_gather %x, %y : (!on0, !on1) -> (!on0, !on1)
   return
 }
+
+// -----
+
+// expected-error @below {{a mesh has 2 devices, but its axes have room for 4}}
+#mesh = #place.mesh<[gpu 0, gpu 1] as [dp = 2, tp = 2]>
+
+// -----
+
+// expected-error @below {{a mesh lists the axis "dp" twice}}
+#mesh = #place.mesh<[gpu 0, gpu 1] as [dp = 2, dp = 1]>
+
+// -----
+
+// expected-error @below {{a mesh needs one or more axes, each with a size}}
+#mesh = #place.mesh<gpu 0 as []>
+
+// -----
+
+// expected-error @below {{the mesh has no axis "pp"}}
+#on = #place.on<[gpu 0, gpu 1, gpu 2, gpu 3] as [dp = 2, tp = 2], split = [pp = 0]>
+
+// -----
+
+// expected-error @below {{two axes split dimension 0}}
+#on = #place.on<[gpu 0, gpu 1, gpu 2, gpu 3] as [dp = 2, tp = 2], split = [dp = 0, tp = 0]>
+
+// -----
+
+// expected-error @below {{the axis "tp" may have only one of 'split' and 'partial'}}
+#on = #place.on<[gpu 0, gpu 1, gpu 2, gpu 3] as [dp = 2, tp = 2], split = [tp = 0], partial = [tp]>
+
+// -----
+
+func.func @gather_among_processes(%x: tensor<4xf32>) {
+  // expected-error @below {{among processes must be an all-reduce of one tensor}}
+  %0 = place.collective all_gather over "dp" processes %x : (tensor<4xf32>) -> tensor<2x4xf32>
+  return
+}

@@ -18,6 +18,14 @@ func.func @uneven_parts(%x: tensor<5x4xf32>) -> tensor<5x4xf32> {
   return %1 : tensor<5x4xf32>
 }
 
+// CHECK-LABEL: @has_no_batch
+// CHECK-NOT: partita.slice
+// CHECK: return
+func.func @has_no_batch(%x: tensor<4xf32>) -> tensor<4xf32> attributes {partita.no_batch} {
+  %0 = partita.exp %x : tensor<4xf32>
+  return %0 : tensor<4xf32>
+}
+
 // -----
 
 !rows = tensor<?xbf16, #partita.sizes<n>>

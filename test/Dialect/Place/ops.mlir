@@ -34,7 +34,27 @@ func.func @collectives(%a: !on0, %b: !on1) {
   return
 }
 
+// CHECK-LABEL: @among_processes
+func.func @among_processes(%x: tensor<4xf32>) {
+  // CHECK-COUNT-2: place.collective all_reduce over "dp" processes %arg0 : (tensor<4xf32>) -> tensor<4xf32>
+  %0 = place.collective all_reduce over "dp" processes %x : (tensor<4xf32>) -> tensor<4xf32>
+  %1 = place.all_reduce %x : tensor<4xf32> to tensor<4xf32>
+  return
+}
+
+#grid = #place.mesh<[gpu 0, gpu 1, gpu 2, gpu 3] as [dp = 2, tp = 2]>
+// CHECK-LABEL: @axes
+// CHECK-SAME: #place.on<[gpu 0, gpu 1, gpu 2, gpu 3] as [dp = 2, tp = 2], split = [dp = 1, tp = 0]>
+// CHECK-SAME: as [dp = 2, tp = 2], split = [dp = 0], partial = [tp]>
+// CHECK-SAME: #place.on<[gpu 0, gpu 1], split = 1>
+func.func private @axes(tensor<4x4xf32, #place.on<#grid, split = [tp = 0, dp = 1]>>,
+                        tensor<4x4xf32, #place.on<#grid, partial = [tp], split = [dp = 0]>>,
+                        tensor<4x4xf32, #place.on<[gpu 0, gpu 1] as [tp = 2], split = 1>>)
+
 // RUN: partita-opt %s --canonicalize | FileCheck %s --check-prefix=FOLDED
+// The other processes wait for a sum, even if this one does not use it.
+// FOLDED-LABEL: @among_processes
+// FOLDED-COUNT-2: place.collective
 // FOLDED-LABEL: @round_trip
 // FOLDED-NEXT: return %arg0
 func.func @round_trip(%x: !on0) -> !on0 {

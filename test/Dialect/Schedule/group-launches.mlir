@@ -36,7 +36,7 @@ func.func @a_write_stays_behind_a_read(%x: !t) -> !t {
 
 // CHECK-LABEL: schedule.func @nothing_passes_a_collective
 // CHECK: schedule.launch
-// CHECK-NEXT: schedule.all_reduce
+// CHECK-NEXT: schedule.collective
 // CHECK-NEXT: schedule.launch
 func.func @nothing_passes_a_collective(%x: !t) -> (!t, !t) {
   %0 = partita.exp %x : !t

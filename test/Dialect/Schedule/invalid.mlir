@@ -61,7 +61,7 @@ schedule.func @missing_rank symbols <> {
   %a = schedule.temporary on 0 bytes(16)
   %b = schedule.temporary on 0 bytes(32)
   // expected-error @below {{must stand with equal parts for all 2 ranks, in order}}
-  schedule.collective all_gather rank 0 of 2(%a) writes(%b) count(4) of f32 on 0 stream 0
+  schedule.collective all_gather over "tp" rank 0 of 2(%a) writes(%b) counts [4] of f32 on 0 stream 0
 }
 
 // -----
@@ -69,7 +69,23 @@ schedule.func @missing_rank symbols <> {
 schedule.func @sum_without_a_kernel symbols <> {
   %a = schedule.temporary on 0 bytes(16)
   // expected-error @below {{needs a kernel and scratch space if it reduces, and only then}}
-  schedule.collective all_reduce rank 0 of 2(%a) writes(%a) count(4) of f32 on 0 stream 0
+  schedule.collective all_reduce over "tp" rank 0 of 2(%a) writes(%a) counts [4] of f32 on 0 stream 0
+}
+
+// -----
+
+schedule.func @gather_among_processes symbols <> {
+  %a = schedule.temporary on 0 bytes(16)
+  // expected-error @below {{among processes must be an all-reduce in place, with one part}}
+  schedule.collective all_gather over "dp" processes rank 0 of 1() writes(%a) counts [4] of f32 on 0 stream 3
+}
+
+// -----
+
+schedule.func @buffer_without_a_count symbols <> {
+  %a = schedule.temporary on 0 bytes(16)
+  // expected-error @below {{needs one or more buffers, and a count for each}}
+  schedule.collective all_reduce over "dp" processes rank 0 of 1() writes(%a, %a) counts [4] of f32 on 0 stream 3
 }
 
 // -----

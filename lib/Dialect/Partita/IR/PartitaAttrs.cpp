@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "partita/Dialect/Partita/IR/PartitaAttrs.h"
+#include "partita/Dialect/Partita/IR/Partita.h"
 
 #include "Support/InlineEverywhere.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -41,6 +41,14 @@ void PartitaDialect::initialize() {
 LogicalResult
 PartitaDialect::verifyOperationAttribute(Operation *op,
                                          NamedAttribute attribute) {
+  if (attribute.getName() == kMutableAttrName)
+    return isa<WeightOp>(op)
+               ? success()
+               : op->emitOpError("is marked mutable, but is not a weight");
+  if (attribute.getName() == kNoBatchAttrName)
+    return isa<FunctionOpInterface>(op)
+               ? success()
+               : op->emitOpError("has no batch, but is not a function");
   if (attribute.getName() != SymbolsAttrHelper::getNameStr())
     return op->emitOpError() << "has unknown attribute " << attribute.getName();
   if (!isa<SymbolsAttr>(attribute.getValue()))

@@ -19,11 +19,26 @@ std::optional<StringRef> partita::getWeightName(Operation *op) {
   return constant ? constant.getName() : std::nullopt;
 }
 
+StringAttr partita::getStoredName(Operation *op) {
+  if (auto weight = dyn_cast_if_present<WeightOp>(op))
+    return weight.getNameAttr();
+  auto read = dyn_cast_if_present<ReadOp>(op);
+  return read ? read.getGlobalAttr().getAttr() : nullptr;
+}
+
+Value partita::getUpdatedValue(Value target) {
+  for (Operation *user : target.getUsers())
+    if (auto update = dyn_cast<UpdateOp>(user);
+        update && update.getTarget() == target)
+      return update.getValue();
+  return {};
+}
+
 LogicalResult WeightOp::verify() {
   if (getName().empty())
     return emitOpError("needs a name");
   place::OnAttr placement = place::getPlacement(getType());
-  if (placement && placement.getPartial())
+  if (placement && placement.isPartial())
     return emitOpError("cannot be partial");
   return verifyTensorType(getType(), [&] { return emitOpError(); });
 }
@@ -45,6 +60,69 @@ static void printPlacement(AsmPrinter &printer, Operation *, ElementsAttr,
                            Type result) {
   if (place::OnAttr placement = place::getPlacement(result))
     printer << " on " << Attribute(placement);
+}
+
+/// Parses `: type`, or `= value` with any placement.
+static ParseResult parseInitial(AsmParser &parser, ElementsAttr &value,
+                                TypeAttr &typeAttr) {
+  Type type;
+  if (succeeded(parser.parseOptionalEqual())
+          ? parser.parseAttribute(value) || parsePlacement(parser, value, type)
+          : failed(parser.parseColonType(type)))
+    return failure();
+  typeAttr = TypeAttr::get(type);
+  return success();
+}
+
+static void printInitial(AsmPrinter &printer, Operation *op, ElementsAttr value,
+                         TypeAttr type) {
+  if (!value) {
+    printer << " : " << type.getValue();
+    return;
+  }
+  printer << " = " << value;
+  printPlacement(printer, op, value, type.getValue());
+}
+
+LogicalResult GlobalOp::verify() {
+  auto type = cast<RankedTensorType>(getType());
+  if (getSymName().empty())
+    return emitOpError("needs a name");
+  if (!type.hasStaticShape())
+    return emitOpError() << "needs fixed sizes, but has " << type;
+  place::OnAttr placement = place::getPlacement(type);
+  if (placement && (placement.isPartial() || placement.getOffloaded()))
+    return emitOpError("cannot be partial, or in the host's memory");
+  if (ElementsAttr value = getValueAttr()) {
+    if (getFromWeights())
+      return emitOpError("cannot start both as a value and from the weights");
+    if (!isa<DenseIntOrFPElementsAttr>(value) ||
+        value.getType() != place::withPlacement(type, {}))
+      return emitOpError() << "needs a dense<...> value of type "
+                           << place::withPlacement(type, {});
+  }
+  return verifyTensorType(type, [&] { return emitOpError(); });
+}
+
+LogicalResult ReadOp::verifySymbolUses(SymbolTableCollection &tables) {
+  auto global =
+      tables.lookupNearestSymbolFrom<GlobalOp>(*this, getGlobalAttr());
+  if (!global)
+    return emitOpError() << "names " << getGlobalAttr()
+                         << ", which is no global";
+  RankedTensorType expected = place::withPlacement(global.getType(), {});
+  SmallVector<int64_t> shape(expected.getShape());
+  if (auto shard =
+          (*this)->getAttrOfType<DenseI64ArrayAttr>(place::kShardAttrName)) {
+    if (shard.size() != 3 || shard[0] < 0 || shard[0] >= expected.getRank() ||
+        shard[2] < 1)
+      return emitOpError() << "has no shard " << shard;
+    shape[shard[0]] /= shard[2];
+  }
+  if (place::withPlacement(getType(), {}) != expected.clone(shape))
+    return emitOpError() << "gives " << getType() << ", but " << getGlobalAttr()
+                         << " holds " << global.getType();
+  return success();
 }
 
 LogicalResult ConstantOp::verify() {
@@ -86,8 +164,8 @@ LogicalResult MaterializeOp::verify() {
 
 LogicalResult UpdateOp::verify() {
   if (!isa<BlockArgument>(getTarget()) &&
-      !getTarget().getDefiningOp<WeightOp>())
-    return emitOpError("may change only an input or a weight");
+      !getStoredName(getTarget().getDefiningOp()))
+    return emitOpError("may change only an input, a weight or a global");
   if (place::withPlacement(getTarget().getType(), {}) !=
       place::withPlacement(getValue().getType(), {}))
     return emitOpError() << "cannot store " << getValue().getType() << " in "

@@ -40,15 +40,14 @@ partita::verifyTensorType(RankedTensorType type,
     if (size.getConstant() || size.usesVariables())
       return emitError() << "has " << type << ", whose size " << size
                          << " must be an expression over size symbols";
-  if (place::OnAttr placement = place::getPlacement(type);
-      placement && placement.getSplit() != place::OnAttr::kWhole) {
-    auto ranks = static_cast<int64_t>(placement.getMesh().getDevices().size());
-    if (placement.getSplit() >= type.getRank() ||
-        mod(getSizes(type)[placement.getSplit()], ranks) != 0)
-      return emitError() << "has " << type << ", whose dimension "
-                         << placement.getSplit() << " cannot be split into "
-                         << ranks << " equal blocks";
-  }
+  if (place::OnAttr placement = place::getPlacement(type))
+    for (auto [dim, ranks] :
+         llvm::zip(placement.getSpread(), placement.getMesh().getShape()))
+      if (dim >= type.getRank() ||
+          (dim >= 0 && mod(getSizes(type)[dim], ranks) != 0))
+        return emitError() << "has " << type << ", whose dimension " << dim
+                           << " cannot be split into " << ranks
+                           << " equal blocks";
   if (Type expected = withSizes(type, getSizes(type)); expected != type)
     return emitError() << "has " << type << ", whose encoding should be as in "
                        << expected;

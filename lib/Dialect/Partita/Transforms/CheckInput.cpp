@@ -47,7 +47,7 @@ static LogicalResult checkSignature(func::FuncOp func) {
     if (failed(verifyTensorType(tensor, [&] { return func.emitOpError(); })))
       return failure();
     if (place::OnAttr on = place::getPlacement(type);
-        on && (on.getOffloaded() || on.getPartial()))
+        on && (on.getOffloaded() || on.isPartial()))
       return func.emitOpError()
              << "has " << type << " in its signature, which takes no tensor "
              << "that is partial or in the host's memory";
@@ -57,10 +57,13 @@ static LogicalResult checkSignature(func::FuncOp func) {
 
 static bool isCompilable(Operation *op) {
   return isa_and_present<PartitaDialect>(op->getDialect()) ||
-         isa<place::TransferOp, place::AllReduceOp, func::ReturnOp>(op);
+         isa<place::TransferOp, func::ReturnOp>(op) ||
+         place::spansProcesses(op);
 }
 
-static LogicalResult checkFunction(func::FuncOp func, bool isLaterPhase) {
+static LogicalResult checkFunction(func::FuncOp func,
+                                   const SymbolTable &symbols,
+                                   bool isLaterPhase) {
   if (!func.getBody().hasOneBlock())
     return func.emitOpError("must have a body of one block");
   if (isLaterPhase)
@@ -92,6 +95,11 @@ static LogicalResult checkFunction(func::FuncOp func, bool isLaterPhase) {
     auto weight = dyn_cast<WeightOp>(op);
     if (!weight)
       continue;
+    if (auto global = symbols.lookup<GlobalOp>(weight.getNameAttr()))
+      return (weight.emitError() << "weight " << weight.getNameAttr()
+                                 << " has the name of a global")
+                 .attachNote(global.getLoc())
+             << "which 'partita.read' gives";
     WeightOp first =
         weights.try_emplace(weight.getNameAttr(), weight).first->second;
     if (first.getType() != weight.getType())
@@ -109,13 +117,14 @@ struct CheckInput final : partita::impl::CheckInputPassBase<CheckInput> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
+    SymbolTable symbols(module);
     for (Operation &op : module.getOps()) {
       if (auto func = dyn_cast<func::FuncOp>(op)) {
-        if (failed(checkFunction(func, isLaterPhase)))
+        if (failed(checkFunction(func, symbols, isLaterPhase)))
           signalPassFailure();
-      } else if (!isa<place::DeviceMapOp>(op)) {
-        op.emitOpError("is not supported; a module may hold functions and a "
-                       "device map");
+      } else if (!isa<GlobalOp, place::DeviceMapOp>(op)) {
+        op.emitOpError("is not supported; a module may hold functions, globals "
+                       "and a device map");
         return signalPassFailure();
       }
     }

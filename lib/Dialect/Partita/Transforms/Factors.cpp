@@ -80,7 +80,7 @@ static std::optional<SmallVector<int64_t>> matchResultDim(Operation *op,
   auto onlyFirstIf = [&](bool condition) {
     return condition ? onlyFirst(dim) : Dims();
   };
-  if (op->hasTrait<Pointwise>())
+  if (op->hasTrait<Pointwise>() || place::spansProcesses(op))
     return all;
 
   return TypeSwitch<Operation *, Dims>(op)

@@ -91,7 +91,7 @@ LogicalResult TransferOp::verify() {
     return emitOpError("result must have a placement");
   if (destination.getOffloaded())
     return emitOpError("result must be in a device's memory");
-  if (destination.getPartial())
+  if (destination.isPartial())
     return emitOpError("result cannot be partial");
   if (withPlacement(getInput().getType(), destination) !=
       withPlacement(getType(), destination))
@@ -113,7 +113,23 @@ OpFoldResult TransferOp::fold(FoldAdaptor) {
 // CollectiveOp
 //===----------------------------------------------------------------------===//
 
+static LogicalResult verifyAmongProcesses(CollectiveOp op) {
+  if (op.getKind() != CollectiveKind::AllReduce || op.getNumOperands() != 1 ||
+      op.getNumResults() != 1)
+    return op.emitOpError(
+        "among processes must be an all-reduce of one tensor");
+  RankedTensorType type = withPlacement(op.getType(0), {});
+  if (withPlacement(op.getOperand(0).getType(), {}) != type)
+    return op.emitOpError() << "cannot turn " << op.getOperand(0).getType()
+                            << " into " << op.getType(0);
+  if (type.getElementType().isInteger(1))
+    return op.emitOpError("cannot sum booleans");
+  return verifySameMesh(op);
+}
+
 LogicalResult CollectiveOp::verify() {
+  if (getSpansProcesses())
+    return verifyAmongProcesses(*this);
   auto ranks = static_cast<int64_t>(getNumOperands());
   if (ranks < 2 || getNumResults() != ranks)
     return emitOpError("needs two or more inputs, and as many results");
@@ -144,17 +160,42 @@ LogicalResult CollectiveOp::verify() {
   return success();
 }
 
-//===----------------------------------------------------------------------===//
-// AllReduceOp
-//===----------------------------------------------------------------------===//
+void CollectiveOp::getEffects(
+    SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  // The other processes wait for it.
+  if (getSpansProcesses())
+    effects.emplace_back(MemoryEffects::Write::get());
+}
 
-LogicalResult AllReduceOp::verify() {
-  if (withPlacement(getInput().getType(), {}) != withPlacement(getType(), {}))
-    return emitOpError() << "cannot turn " << getInput().getType() << " into "
-                         << getType();
-  if (getType().getElementType().isInteger(1))
-    return emitOpError("cannot sum booleans");
-  return verifySameMesh(*this);
+bool partita::place::spansProcesses(Operation *op) {
+  auto collective = dyn_cast_if_present<CollectiveOp>(op);
+  return collective && collective.getSpansProcesses();
+}
+
+/// Parses the short form of a sum over processes.
+static ParseResult parseAllReduce(OpAsmParser &parser, OperationState &state) {
+  OpAsmParser::UnresolvedOperand input;
+  RankedTensorType inputType, resultType;
+  SmallVector<Value> inputs;
+  if (parser.parseOperand(input) ||
+      parser.parseOptionalAttrDict(state.attributes) ||
+      parser.parseColonType(inputType) || parser.parseKeyword("to") ||
+      parser.parseType(resultType) ||
+      parser.resolveOperand(input, inputType, inputs))
+    return failure();
+  OpBuilder builder(parser.getContext());
+  state.name =
+      OperationName(CollectiveOp::getOperationName(), parser.getContext());
+  CollectiveOp::build(builder, state, resultType, CollectiveKind::AllReduce,
+                      "dp", /*spans_processes=*/true, inputs);
+  return success();
+}
+
+std::optional<Dialect::ParseOpHook>
+PlaceDialect::getParseOperationHook(StringRef opName) const {
+  if (opName == "place.all_reduce")
+    return ParseOpHook(parseAllReduce);
+  return std::nullopt;
 }
 
 #include "partita/Dialect/Place/IR/PlaceEnums.cpp.inc"

@@ -39,6 +39,18 @@ RankedTensorType place::withPlacement(Type type, OnAttr placement) {
   return tensor.cloneWithEncoding(parts.empty() ? Attribute() : parts.front());
 }
 
+DenseI64ArrayAttr place::getShard(OnAttr placement, size_t rank) {
+  SmallVector<size_t> axes = placement.getSplitAxes();
+  if (axes.empty())
+    return {};
+  size_t axis = llvm::getSingleElement(axes);
+  MeshAttr mesh = placement.getMesh();
+  return DenseI64ArrayAttr::get(placement.getContext(),
+                                {placement.getSpread()[axis],
+                                 mesh.getCoordinate(rank, axis),
+                                 mesh.getShape()[axis]});
+}
+
 LogicalResult place::verifyPlaced(Operation *func) {
   auto isPlaced = [](Type type) { return getPlacement(type) != nullptr; };
   Region &body = func->getRegion(0);

@@ -6,6 +6,9 @@ add_partita_library(PartitaPlaceTransforms
   Locate.cpp
   Microbatch.cpp
   Partition.cpp
+  Parts.cpp
   Propagate.cpp
   Shard.cpp
+  SourceSplits.cpp
+  Splits.cpp
   LINK_LIBS PartitaTransforms)

@@ -19,11 +19,14 @@ using namespace mlir;
 using namespace mlir::partita;
 using namespace mlir::partita::place;
 
-/// The names of the weights, of the modules that run ops, and of all around.
+/// The names of the weights, the globals, the modules that run ops, and all
+/// around.
 static SetVector<StringRef> collectNames(ModuleOp module) {
   SetVector<StringRef> names;
   module.walk([&](Operation *op) {
     StringRef name = getWeightName(op).value_or(getModuleName(op).value_or(""));
+    if (auto global = dyn_cast<GlobalOp>(op))
+      name = global.getSymName();
     while (!name.empty() && names.insert(name))
       name = getParentName(name);
   });

@@ -27,9 +27,8 @@ DeviceMap::DeviceMap(ModuleOp module, int64_t meshSize) {
   auto getMesh = [&](int64_t device, bool offloaded) {
     auto devices =
         llvm::to_vector(llvm::seq(device * meshSize, (device + 1) * meshSize));
-    return OnAttr::get(module.getContext(),
-                       MeshAttr::get(module.getContext(), devices),
-                       OnAttr::kWhole, /*partial=*/false, offloaded);
+    return OnAttr::getWhole(MeshAttr::get(module.getContext(), devices),
+                            offloaded);
   };
   fallback = getMesh(0, false);
   auto maps = module.getOps<DeviceMapOp>();
@@ -40,8 +39,12 @@ DeviceMap::DeviceMap(ModuleOp module, int64_t meshSize) {
   // As in accelerate, offloaded weights run on the first device that is listed.
   const auto *first =
       llvm::find_if(op.getDevices(), llvm::IsaPred<IntegerAttr>);
-  int64_t mainDevice =
-      first == op.getDevices().end() ? 0 : cast<IntegerAttr>(*first).getInt();
+  const auto *placed = llvm::find_if(op.getDevices(), llvm::IsaPred<OnAttr>);
+  int64_t mainDevice = 0;
+  if (first != op.getDevices().end())
+    mainDevice = cast<IntegerAttr>(*first).getInt();
+  else if (placed != op.getDevices().end())
+    mainDevice = cast<OnAttr>(*placed).getDevice();
   for (auto [key, device] :
        llvm::zip(op.getKeys().getAsValueRange<StringAttr>(), op.getDevices())) {
     if (auto number = dyn_cast<IntegerAttr>(device))
@@ -55,10 +58,16 @@ DeviceMap::DeviceMap(ModuleOp module, int64_t meshSize) {
   fallback = getMesh(mainDevice, false);
 }
 
+OnAttr DeviceMap::lookupNamed(StringRef name) const {
+  for (; !name.empty(); name = getParentName(name))
+    if (OnAttr placement = placements.lookup(name))
+      return placement;
+  return {};
+}
+
 OnAttr DeviceMap::lookup(StringRef name) const {
-  while (!name.empty() && !placements.contains(name))
-    name = getParentName(name);
-  return placements.lookup(name);
+  OnAttr named = lookupNamed(name);
+  return named ? named : placements.lookup("");
 }
 
 DeviceMapOp place::replaceDeviceMap(ModuleOp module, ArrayRef<Attribute> keys,

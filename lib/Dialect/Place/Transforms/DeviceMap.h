@@ -29,6 +29,8 @@ public:
   DeviceMapOp getOp() const { return op; }
   /// The placement under the longest key that covers `name`; null if none does.
   OnAttr lookup(StringRef name) const;
+  /// The same, without the empty key.
+  OnAttr lookupNamed(StringRef name) const;
   /// Where what nothing else places goes.
   OnAttr getDefault() const { return fallback; }
 
@@ -44,8 +46,13 @@ DeviceMapOp replaceDeviceMap(ModuleOp module, ArrayRef<Attribute> keys,
 
 /// The same, from JSON: an object from names to devices, one device for all, or
 /// an object with either under "device_map" or "hf_device_map". A device is 1,
-/// "1", "cuda:1", "cpu:1", "cpu" or "disk".
+/// "1", "cuda:1", "cpu:1", "cpu", "disk", or "offload:1" for weights that rest
+/// on the host and are used on that device.
 LogicalResult replaceDeviceMap(ModuleOp module, StringRef json);
+
+/// The module's map as such an object, with a key for each of `weights` too.
+/// Those that the map does not cover are offloaded.
+std::string writeDeviceMap(ModuleOp module, ArrayRef<StringAttr> weights);
 
 } // namespace mlir::partita::place
 

@@ -17,6 +17,7 @@ using Json = nlohmann::ordered_json;
 
 static Attribute parseDevice(const Json &value, Builder &builder) {
   int64_t number = -1;
+  bool isOffloaded = false;
   if (value.is_number_integer()) {
     number = value.get<int64_t>();
   } else if (value.is_string()) {
@@ -25,13 +26,16 @@ static Attribute parseDevice(const Json &value, Builder &builder) {
       return builder.getStringAttr(name);
     if (name == "cuda")
       name = "0";
-    if (!name.consume_front("cuda:"))
+    isOffloaded = name.consume_front("offload:");
+    if (!isOffloaded && !name.consume_front("cuda:"))
       name.consume_front("cpu:");
     if (name.getAsInteger(10, number))
       return {};
   }
   if (number < 0 || number >= place::MeshAttr::kMaxDevices)
     return {};
+  if (isOffloaded)
+    return place::OnAttr::get(builder.getContext(), number, /*offloaded=*/true);
   return builder.getI64IntegerAttr(number);
 }
 
@@ -71,4 +75,29 @@ LogicalResult place::replaceDeviceMap(ModuleOp module, StringRef json) {
   }
   replaceDeviceMap(module, keys, devices, loc);
   return success();
+}
+
+std::string place::writeDeviceMap(ModuleOp module,
+                                  ArrayRef<StringAttr> weights) {
+  DeviceMap map(module);
+  // The ordered object searches its keys one by one, so it is filled at the
+  // end.
+  llvm::MapVector<StringRef, Json> entries;
+  auto add = [&](StringRef key) {
+    OnAttr home = map.lookup(key);
+    if (home && !home.getOffloaded())
+      entries.try_emplace(key, home.getDevice());
+    else
+      entries.try_emplace(
+          key, "offload:" + std::to_string(
+                                (home ? home : map.getDefault()).getDevice()));
+  };
+  if (DeviceMapOp op = map.getOp())
+    llvm::for_each(op.getKeys().getAsValueRange<StringAttr>(), add);
+  llvm::for_each(weights, add);
+  Json::object_t object;
+  for (auto &[key, device] : entries)
+    object.push_back({key.str(), std::move(device)});
+  return Json(std::move(object))
+      .dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }

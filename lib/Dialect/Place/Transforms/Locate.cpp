@@ -7,7 +7,9 @@
 
 #include "Dialect/Place/Transforms/Locate.h"
 
+#include "Dialect/Partita/IR/Verification.h"
 #include "Support/Locations.h"
+#include "Support/Saturating.h"
 #include "partita/Dialect/Partita/IR/Partita.h"
 
 using namespace mlir;
@@ -32,7 +34,14 @@ bool place::isRecall(Operation *op) {
   return !source || isa<MaterializeOp>(source);
 }
 
-Homes::Homes(func::FuncOp func, const DeviceMap &map) {
+StoredKey place::getStoredKey(Value stored) {
+  return {getStoredName(stored.getDefiningOp()),
+          withPlacement(stored.getType(), {})};
+}
+
+Homes::Homes(func::FuncOp func, const DeviceMap &map, const StoredHomes &known,
+             OnAttr fallback)
+    : bounds(getSymbolBounds(func)) {
   for (Value argument : func.getArguments())
     homes[argument] = getPlacement(argument.getType());
   for (Operation &op : func.getOps()) {
@@ -43,37 +52,66 @@ Homes::Homes(func::FuncOp func, const DeviceMap &map) {
     std::optional<StringRef> name = getWeightName(&op);
     if (OnAttr mapped = name && !home ? map.lookup(*name) : nullptr)
       home = isa<WeightOp>(op) ? mapped : getResident(mapped);
+    else if (!home &&
+             (isa<ReadOp>(op) ||
+              (isa<WeightOp>(op) && known.contains(getStoredKey(result)))))
+      home = known.lookup(getStoredKey(result));
     else if (!home && !tryRemake(&op))
       home = chooseByOperands(&op, map);
     else if (!home && (isView(&op) || isRecall(&op)))
       home = lookup(op.getOperand(0));
     homes[result] = home;
   }
-  fillFromUsers(func, map.getDefault());
+  fillFromUsers(func, fallback);
 }
 
 bool Homes::tryRemake(Operation *op) {
   constexpr unsigned maxDepth = 64;
   if (isa<WeightOp>(op))
     return false;
-  bool isCheap = op->hasTrait<Pointwise>() || isView(op) ||
-                 op->getNumOperands() == 0 || isa<SliceOp, ConcatOp, PadOp>(op);
-  bool isDataFree =
-      isCheap && llvm::all_of(op->getOperands(), [&](Value input) {
-        return dataFree.contains(input);
-      });
+  auto countElements = [&](Value tensor) {
+    return bounds.getTypicalValue(product(getSizes(tensor)));
+  };
+  bool isIndexing = op->hasTrait<Pointwise>() || isView(op) ||
+                    op->getNumOperands() == 0 ||
+                    isa<SliceOp, ConcatOp, PadOp>(op);
+  int64_t data = 0;
   unsigned depth = 0;
-  for (Value input : op->getOperands())
+  for (Value input : op->getOperands()) {
     depth = std::max(depth, remadeDepths.lookup(input) + 1);
-  if (depth > maxDepth || (!isDataFree && !isView(op) && !isRecall(op)))
+    if (auto known = dataCounts.find(input); known != dataCounts.end())
+      data = saturatingAdd(data, known->second);
+    else if (isIndexing && getElementTypeOrSelf(input).isInteger() &&
+             !input.getDefiningOp<WeightOp>())
+      data = saturatingAdd(data, std::max<int64_t>(countElements(input), 1));
+    else
+      isIndexing = false;
+  }
+  // A mask is as long as a cache, but the positions that it comes from are few.
+  Value result = op->getResult(0);
+  bool isCheaper = isIndexing && (data == 0 || data < countElements(result));
+  if (depth > maxDepth || (!isCheaper && !isView(op) && !isRecall(op)))
     return false;
-  remadeDepths[op->getResult(0)] = depth;
-  if (isDataFree)
-    dataFree.insert(op->getResult(0));
+  remadeDepths[result] = depth;
+  if (isIndexing)
+    dataCounts[result] = data;
   return true;
 }
 
+/// The target of an update that `op` scatters into; null if there is none.
+static Value findScatteredTarget(Operation *op) {
+  Value target;
+  while (auto scatter = dyn_cast_if_present<ScatterOp>(op)) {
+    target = stripViews(scatter.getDestination());
+    op = target.getDefiningOp();
+  }
+  return target && getUpdatedValue(target) ? target : nullptr;
+}
+
 OnAttr Homes::chooseByOperands(Operation *op, const DeviceMap &map) const {
+  // New rows go to a cache, which stays where it is.
+  if (Value target = findScatteredTarget(op); target && lookup(target))
+    return getResident(lookup(target));
   std::optional<StringRef> module = getModuleName(op);
   OnAttr ofModule = module ? map.lookup(*module) : nullptr;
   OnAttr ofWeight, ofNewest;
@@ -83,9 +121,15 @@ OnAttr Homes::chooseByOperands(Operation *op, const DeviceMap &map) const {
     if (!home)
       continue;
     Operation *source = stripViews(operand).getDefiningOp();
+    std::optional<StringRef> name = getWeightName(source);
+    // A global that the map does not name counts as an input.
+    if (auto read = dyn_cast_if_present<ReadOp>(source)) {
+      if (map.lookupNamed(read.getGlobal()))
+        name = read.getGlobal();
+      source = nullptr;
+    }
     // A tied weight belongs to another module, and comes to this one.
-    if (std::optional<StringRef> name = getWeightName(source);
-        name && !ofWeight && (!ofModule || covers(*module, *name)))
+    if (name && !ofWeight && (!ofModule || covers(*module, *name)))
       ofWeight = home;
     if (!newest || (source && newest->isBeforeInBlock(source))) {
       newest = source;
@@ -105,7 +149,7 @@ void Homes::fillFromUsers(func::FuncOp func, OnAttr fallback) {
     OnAttr &home = homes[value];
     if (!home)
       home = wanted.lookup_or(value, fallback);
-    return getResident(home);
+    return home ? getResident(home) : home;
   };
   for (Operation &op : llvm::reverse(func.front())) {
     if (auto update = dyn_cast<UpdateOp>(op);
@@ -113,9 +157,9 @@ void Homes::fillFromUsers(func::FuncOp func, OnAttr fallback) {
       wanted[update.getTarget()] = getResident(lookup(update.getValue()));
     if (op.getNumResults() == 0)
       continue;
-    OnAttr home = settle(op.getResult(0));
-    for (Value operand : op.getOperands())
-      wanted[operand] = home;
+    if (OnAttr home = settle(op.getResult(0)))
+      for (Value operand : op.getOperands())
+        wanted[operand] = home;
   }
   for (Value argument : func.getArguments())
     settle(argument);

@@ -9,6 +9,7 @@
 #define PARTITA_LIB_DIALECT_PLACE_TRANSFORMS_LOCATE_H
 
 #include "Dialect/Place/Transforms/DeviceMap.h"
+#include "Support/Bounds.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace mlir::partita::place {
@@ -16,10 +17,20 @@ namespace mlir::partita::place {
 /// From `place-microbatch` to `place-interleave`: the number of an op's part.
 constexpr StringLiteral kMicrobatchAttrName = "place.microbatch";
 
+/// What makes weights or globals of different functions the same one: the name,
+/// and the type without its placement.
+using StoredKey = std::pair<StringAttr, Type>;
+StoredKey getStoredKey(Value stored);
+
+/// The homes that all functions give their weights and globals.
+using StoredHomes = DenseMap<StoredKey, OnAttr>;
+
 /// The home of every value of a function, by the rules of `place-propagate`.
 class Homes {
 public:
-  Homes(func::FuncOp func, const DeviceMap &map);
+  /// What nothing places goes to `fallback`, or has no home if that is null.
+  Homes(func::FuncOp func, const DeviceMap &map, const StoredHomes &known,
+        OnAttr fallback);
 
   /// Whether `value` has no home of its own, and is made wherever it is used.
   bool isRemade(Value value) const { return remadeDepths.contains(value); }
@@ -34,15 +45,15 @@ private:
   DenseMap<Value, OnAttr> homes;
   /// The length of the longest chain of ops that remaking a value clones.
   DenseMap<Value, unsigned> remadeDepths;
-  /// The values that no data flows into.
-  DenseSet<Value> dataFree;
+  /// For each value that is cheap arithmetic on integers alone, how many of
+  /// them are data.
+  DenseMap<Value, int64_t> dataCounts;
+  Bounds bounds;
 };
 
 /// The same mesh, whole and in its own memory.
 inline OnAttr getResident(OnAttr placement) {
-  return OnAttr::get(placement.getContext(), placement.getMesh(),
-                     OnAttr::kWhole,
-                     /*partial=*/false, /*offloaded=*/false);
+  return OnAttr::getWhole(placement.getMesh());
 }
 
 /// The value under any reshapes, transposes and broadcasts; for a quantised

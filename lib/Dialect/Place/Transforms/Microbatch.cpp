@@ -119,7 +119,7 @@ LogicalResult Microbatcher::classify() {
         return getElementTypeOrSelf(input).isInteger();
       }));
   for (Operation &op : func.front().without_terminator()) {
-    if (op.getNumResults() == 1 && !isa<WeightOp>(op) &&
+    if (op.getNumResults() == 1 && !getStoredName(&op) &&
         llvm::all_of(op.getOperands(),
                      [&](Value operand) { return cheap.contains(operand); })) {
       cheap.insert(op.getResult(0));
@@ -273,7 +273,7 @@ struct Microbatch final : place::impl::MicrobatchPassBase<Microbatch> {
     auto *batch = llvm::find_if(func.getArguments(), [](Value argument) {
       return !getSizes(argument).empty();
     });
-    if (batch == func.getArguments().end())
+    if (batch == func.getArguments().end() || func->hasAttr(kNoBatchAttrName))
       return;
     int64_t rows = getSizes(*batch).front().getConstant().value_or(count);
     if (std::min<int64_t>(rows, count) <= 1)

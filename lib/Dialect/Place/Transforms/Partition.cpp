@@ -7,7 +7,8 @@
 
 #include "Dialect/Partita/Transforms/Factors.h"
 #include "Dialect/Partita/Transforms/TensorBuilder.h"
-#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "Dialect/Place/Transforms/Locate.h"
+#include "Dialect/Place/Transforms/Parts.h"
 #include "partita/Dialect/Place/Transforms/Passes.h"
 
 namespace mlir::partita::place {
@@ -20,13 +21,16 @@ using namespace mlir::partita;
 using namespace mlir::partita::place;
 
 namespace {
-/// A tensor on a mesh, as one tensor on each of its devices.
-struct Parts {
-  int64_t getCount() const { return static_cast<int64_t>(values.size()); }
+/// An argument or a result, as the caller holds it.
+struct Boundary {
+  /// Whether replicas that nothing needs may be left out.
+  bool mayBeSingle() const {
+    return parts.placement.getSplitAxes().empty() &&
+           isa_and_present<StringAttr>(attrs.get(kSplitAttrName));
+  }
 
-  SmallVector<Value> values;
-  int64_t split = OnAttr::kWhole;
-  bool isPartial = false;
+  Parts parts;
+  NamedAttrList attrs;
 };
 
 class Partitioner {
@@ -36,206 +40,192 @@ public:
   LogicalResult run();
 
 private:
+  LogicalResult addArguments();
+  LogicalResult visit(Operation *op);
   Parts cloneForEachDevice(Operation *op);
-  Parts move(Parts source, OnAttr destination, Location loc);
-  Value moveTo(Value value, int64_t device, Location loc);
-  Value collect(const Parts &parts, int64_t device, Location loc);
-  Parts allGather(const Parts &parts, Location loc);
-  Parts reduce(const Parts &parts, int64_t split, Location loc);
-  SmallVector<Value> collective(CollectiveKind kind, ValueRange inputs,
-                                ArrayRef<Expr> resultSizes, Location loc);
+  Parts move(Value value, OnAttr destination, Location loc) {
+    return moveParts(builder, loc, partsOf.at(value), destination);
+  }
+  void dropSpareResults();
+  void replaceSignature();
+  SmallVector<DictionaryAttr> describe(ArrayRef<Boundary> boundaries);
 
   func::FuncOp func;
   OpBuilder builder;
   DenseMap<Value, Parts> partsOf;
+  SmallVector<Boundary> arguments, results;
 };
 } // namespace
-
-static int64_t getDevice(Value value) {
-  return getPlacement(value.getType()).getDevice();
-}
 
 static bool isOnOneDevice(Type type) {
   return getPlacement(type).getMesh().getDevices().size() == 1;
 }
 
-//===----------------------------------------------------------------------===//
-// Transfers
-//===----------------------------------------------------------------------===//
-
-SmallVector<Value> Partitioner::collective(CollectiveKind kind,
-                                           ValueRange inputs,
-                                           ArrayRef<Expr> resultSizes,
-                                           Location loc) {
-  SmallVector<Type> types;
-  for (Value input : inputs)
-    types.push_back(withSizes(input.getType(), resultSizes));
-  return CollectiveOp::create(builder, loc, types, kind, inputs).getResults();
+static LogicalResult verifyAtRest(Operation *op, Type type) {
+  if (getPlacement(type).getSplitAxes().size() < 2 &&
+      !getPlacement(type).isPartial())
+    return success();
+  return op->emitOpError() << "has " << type
+                           << ", but what outlasts a call may "
+                           << "only be split, and along one axis";
 }
 
-/// The order that moves a leading dimension to position `dim`.
-static SmallVector<int64_t> moveFirstTo(int64_t dim, size_t rank) {
-  auto order = llvm::to_vector(llvm::seq<int64_t>(rank));
-  std::rotate(order.begin(), order.begin() + 1, order.begin() + dim + 1);
-  return order;
+/// The type in which the caller holds an argument or a result.
+static Type getHeldType(Type type, const NamedAttrList &attrs) {
+  if (attrs.get(kSplitAttrName))
+    return type;
+  return withPlacement(
+      type, OnAttr::get(type.getContext(), getPlacement(type).getDevice()));
 }
 
-Parts Partitioner::allGather(const Parts &parts, Location loc) {
-  SmallVector<Expr> whole = getSizes(parts.values.front()), stacked = whole;
-  whole[parts.split] = whole[parts.split] * parts.getCount();
-  stacked.insert(stacked.begin(), parts.getCount());
-  Parts result{
-      collective(CollectiveKind::AllGather, parts.values, stacked, loc)};
-  TensorBuilder b(builder, loc);
-  for (Value &value : result.values)
-    value = b.reshape(
-        b.transpose(value, moveFirstTo(parts.split, stacked.size())), whole);
-  return result;
-}
-
-Parts Partitioner::reduce(const Parts &parts, int64_t split, Location loc) {
-  SmallVector<Expr> sizes = getSizes(parts.values.front());
-  if (split == OnAttr::kWhole)
-    return {collective(CollectiveKind::AllReduce, parts.values, sizes, loc)};
-
-  sizes[split] = floorDiv(sizes[split], parts.getCount());
-  SmallVector<Expr> blocked = sizes;
-  blocked.insert(blocked.begin() + split, parts.getCount());
-  SmallVector<int64_t> order =
-      invertPermutationVector(moveFirstTo(split, blocked.size()));
-  TensorBuilder b(builder, loc);
-  SmallVector<Value> stacked =
-      llvm::map_to_vector(parts.values, [&](Value value) {
-        return b.transpose(b.reshape(value, blocked), order);
-      });
-  return {collective(CollectiveKind::ReduceScatter, stacked, sizes, loc),
-          split};
-}
-
-Value Partitioner::moveTo(Value value, int64_t device, Location loc) {
-  Type type =
-      withPlacement(value.getType(), OnAttr::get(value.getContext(), device));
-  if (type == value.getType())
-    return value;
-  return TransferOp::create(builder, loc, type, value);
-}
-
-/// The whole tensor on one device.
-Value Partitioner::collect(const Parts &parts, int64_t device, Location loc) {
-  if (parts.isPartial)
-    return collect(reduce(parts, OnAttr::kWhole, loc), device, loc);
-  if (parts.split != OnAttr::kWhole) {
-    SmallVector<Value> here = llvm::map_to_vector(
-        parts.values, [&](Value value) { return moveTo(value, device, loc); });
-    return TensorBuilder(builder, loc).concat(here, parts.split);
+LogicalResult Partitioner::addArguments() {
+  builder.setInsertionPointToStart(&func.front());
+  for (unsigned index : llvm::seq(func.getNumArguments())) {
+    Value whole = func.getArgument(index);
+    Boundary &argument = arguments.emplace_back();
+    argument.attrs = func.getArgAttrDict(index);
+    Type type = getHeldType(whole.getType(), argument.attrs);
+    if (failed(verifyAtRest(func, type)))
+      return failure();
+    Parts &parts = argument.parts;
+    parts.placement = getPlacement(type);
+    for (size_t rank : llvm::seq(parts.placement.getMesh().getDevices().size()))
+      parts.values.push_back(
+          func.front().addArgument(getLocalType(type, rank), whole.getLoc()));
+    partsOf[whole] = moveParts(builder, whole.getLoc(), parts,
+                               getPlacement(whole.getType()));
   }
-  const auto *local = llvm::find_if(
-      parts.values, [&](Value value) { return getDevice(value) == device; });
-  // Each device of a mesh copies from a different one of the mesh before it.
-  return moveTo(local == parts.values.end()
-                    ? parts.values[device % parts.getCount()]
-                    : *local,
-                device, loc);
+  return success();
 }
-
-Parts Partitioner::move(Parts source, OnAttr destination, Location loc) {
-  ArrayRef<int64_t> devices = destination.getMesh().getDevices();
-  int64_t split = destination.getSplit();
-  bool staysOnMesh =
-      llvm::equal(llvm::map_range(source.values, getDevice), devices);
-  bool isOffloaded =
-      getPlacement(source.values.front().getType()).getOffloaded();
-  if (source.isPartial)
-    source = reduce(source, staysOnMesh ? split : OnAttr::kWhole, loc);
-  if (source.split != OnAttr::kWhole && source.split != split && staysOnMesh &&
-      !isOffloaded)
-    source = allGather(source, loc);
-
-  Parts result{{}, split};
-  auto count = static_cast<int64_t>(devices.size());
-  for (auto [rank, device] : llvm::enumerate(devices)) {
-    if (source.split == split && source.getCount() == count &&
-        split != OnAttr::kWhole) {
-      result.values.push_back(moveTo(source.values[rank], device, loc));
-      continue;
-    }
-    Value value = collect(source, device, loc);
-    if (split != OnAttr::kWhole) {
-      Expr size = floorDiv(getSizes(value)[split], count);
-      value = TensorBuilder(builder, loc)
-                  .slice(value, split, size * static_cast<int64_t>(rank), size);
-    }
-    result.values.push_back(value);
-  }
-  return result;
-}
-
-//===----------------------------------------------------------------------===//
-// Ops
-//===----------------------------------------------------------------------===//
 
 Parts Partitioner::cloneForEachDevice(Operation *op) {
   Type type = op->getResult(0).getType();
-  OnAttr placement = getPlacement(type);
-  ArrayRef<int64_t> devices = placement.getMesh().getDevices();
-  auto count = static_cast<int64_t>(devices.size());
-  Parts result{{}, placement.getSplit(), placement.getPartial()};
-  for (auto [rank, device] : llvm::enumerate(devices)) {
+  Parts result{getPlacement(type), {}};
+  for (size_t rank :
+       llvm::seq(result.placement.getMesh().getDevices().size())) {
     SmallVector<Value> operands;
     for (Value operand : op->getOperands())
-      operands.push_back(partsOf[operand].values[rank]);
-    Type local = withPlacement(
-        getPartType(type, result.split, 1, count),
-        OnAttr::get(op->getContext(), device, placement.getOffloaded()));
-    Value part =
-        result.values.emplace_back(cloneWith(builder, op, operands, local));
-    part.getDefiningOp()->removeDiscardableAttr(kSplitAttrName);
-    if (isa<WeightOp>(op) && result.split != OnAttr::kWhole)
-      part.getDefiningOp()->setDiscardableAttr(
-          kShardAttrName,
-          builder.getDenseI64ArrayAttr(
-              {result.split, static_cast<int64_t>(rank), count}));
+      operands.push_back(partsOf.at(operand).values[rank]);
+    Operation *part = result.values
+                          .emplace_back(cloneWith(builder, op, operands,
+                                                  getLocalType(type, rank)))
+                          .getDefiningOp();
+    if (!getStoredName(op))
+      continue;
+    part->removeDiscardableAttr(kSplitAttrName);
+    part->removeDiscardableAttr(kHeldAttrName);
+    if (DenseI64ArrayAttr shard = getShard(result.placement, rank))
+      part->setDiscardableAttr(kShardAttrName, shard);
   }
   return result;
+}
+
+LogicalResult Partitioner::visit(Operation *op) {
+  builder.setInsertionPoint(op);
+  if (op->getNumResults() == 1) {
+    Value result = op->getResult(0);
+    if (getStoredName(op) && failed(verifyAtRest(op, result.getType())))
+      return failure();
+    Parts parts = isa<TransferOp>(op)
+                      ? move(op->getOperand(0), getPlacement(result.getType()),
+                             op->getLoc())
+                      : cloneForEachDevice(op);
+    partsOf[result] = std::move(parts);
+  } else if (auto update = dyn_cast<UpdateOp>(op)) {
+    auto argument = dyn_cast<BlockArgument>(update.getTarget());
+    const Parts &target = argument ? arguments[argument.getArgNumber()].parts
+                                   : partsOf.at(update.getTarget());
+    Parts value = move(update.getValue(), target.placement, op->getLoc());
+    for (auto [before, after] : llvm::zip_equal(target.values, value.values))
+      UpdateOp::create(builder, op->getLoc(), before, after);
+    update.erase();
+  } else if (isa<func::ReturnOp>(op)) {
+    for (auto [index, value] : llvm::enumerate(op->getOperands())) {
+      NamedAttrList attrs = func.getResultAttrDict(index);
+      Type type = getHeldType(value.getType(), attrs);
+      if (failed(verifyAtRest(func, type)))
+        return failure();
+      results.push_back({move(value, getPlacement(type), op->getLoc()), attrs});
+    }
+  }
+  return success();
+}
+
+/// An "auto" result keeps its replicas only if the devices make them anyway.
+void Partitioner::dropSpareResults() {
+  DenseSet<Operation *> needed;
+  for (const Boundary &result : results)
+    for (auto [rank, part] : llvm::enumerate(result.parts.values))
+      if (rank == 0 || !result.mayBeSingle())
+        needed.insert(part.getDefiningOp());
+  for (Operation &op : llvm::reverse(func.front()))
+    if (isa<UpdateOp>(op) || needed.contains(&op))
+      for (Value operand : op.getOperands())
+        needed.insert(operand.getDefiningOp());
+  for (Boundary &result : results)
+    if (result.mayBeSingle() &&
+        llvm::any_of(result.parts.values, [&](Value part) {
+          Operation *source = stripViews(part).getDefiningOp();
+          return source && !needed.contains(source);
+        }))
+      result.parts.values.truncate(1);
+}
+
+/// The attributes of each part.
+SmallVector<DictionaryAttr>
+Partitioner::describe(ArrayRef<Boundary> boundaries) {
+  bool hasParts = llvm::any_of(boundaries, [](const Boundary &boundary) {
+    return boundary.parts.values.size() > 1;
+  });
+  SmallVector<DictionaryAttr> all;
+  for (auto [position, boundary] : llvm::enumerate(boundaries)) {
+    for (size_t rank : llvm::seq(boundary.parts.values.size())) {
+      NamedAttrList attrs = boundary.attrs;
+      attrs.erase(kSplitAttrName);
+      if (hasParts)
+        attrs.set(kPositionAttrName,
+                  builder.getI64IntegerAttr(static_cast<int64_t>(position)));
+      if (DenseI64ArrayAttr shard = getShard(boundary.parts.placement, rank))
+        attrs.set(kShardAttrName, shard);
+      all.push_back(attrs.getDictionary(builder.getContext()));
+    }
+  }
+  return all;
+}
+
+void Partitioner::replaceSignature() {
+  Block &body = func.front();
+  SmallVector<Value> returned;
+  for (const Boundary &result : results)
+    llvm::append_range(returned, result.parts.values);
+  body.getTerminator()->setOperands(returned);
+  eraseUnusedOps(body);
+
+  DenseSet<Value> kept;
+  for (Boundary &argument : arguments) {
+    SmallVector<Value> &parts = argument.parts.values;
+    if (argument.mayBeSingle() &&
+        llvm::all_of(llvm::drop_begin(parts), std::mem_fn(&Value::use_empty)))
+      parts.truncate(1);
+    kept.insert_range(parts);
+  }
+  body.eraseArguments(
+      [&](BlockArgument argument) { return !kept.contains(argument); });
+  func.setType(builder.getFunctionType(body.getArgumentTypes(),
+                                       ValueRange(returned).getTypes()));
+  func.setAllArgAttrs(describe(arguments));
+  func.setAllResultAttrs(describe(results));
 }
 
 LogicalResult Partitioner::run() {
   SmallVector<Operation *> originals(llvm::make_pointer_range(func.getOps()));
-  builder.setInsertionPointToStart(&func.front());
-  for (Value argument : func.getArguments()) {
-    OnAttr placement = getPlacement(argument.getType());
-    argument.setType(
-        withPlacement(argument.getType(),
-                      OnAttr::get(func.getContext(), placement.getDevice())));
-    partsOf[argument] = move({{argument}}, placement, argument.getLoc());
-  }
-
-  for (Operation *op : originals) {
-    builder.setInsertionPoint(op);
-    if (op->getNumResults() == 1) {
-      Value result = op->getResult(0);
-      Parts parts = isa<TransferOp>(op)
-                        ? move(partsOf[op->getOperand(0)],
-                               getPlacement(result.getType()), op->getLoc())
-                        : cloneForEachDevice(op);
-      partsOf[result] = std::move(parts);
-      continue;
-    }
-    auto update = dyn_cast<UpdateOp>(op);
-    if (update && !isOnOneDevice(update.getTarget().getType()))
-      return op->emitOpError(
-          "cannot change a weight that several devices hold");
-    for (OpOperand &operand : op->getOpOperands()) {
-      if (isa<BlockArgument>(operand.get()))
-        continue;
-      operand.set(collect(partsOf[operand.get()], getDevice(operand.get()),
-                          op->getLoc()));
-    }
-  }
-  eraseUnusedOps(func.front());
-  func.setType(
-      builder.getFunctionType(func.front().getArgumentTypes(),
-                              func.front().getTerminator()->getOperandTypes()));
+  if (failed(addArguments()))
+    return failure();
+  for (Operation *op : originals)
+    if (failed(visit(op)))
+      return failure();
+  dropSpareResults();
+  replaceSignature();
   return success();
 }
 

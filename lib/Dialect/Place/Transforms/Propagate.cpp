@@ -23,8 +23,8 @@ namespace {
 /// Writes homes into types, and brings each operand to the op that uses it.
 class Placer {
 public:
-  Placer(func::FuncOp func, const DeviceMap &map)
-      : func(func), homes(func, map), builder(func) {}
+  Placer(func::FuncOp func, const Homes &homes)
+      : func(func), homes(homes), builder(func) {}
 
   void run();
 
@@ -36,7 +36,7 @@ private:
   Value bring(Value value, OnAttr where);
 
   func::FuncOp func;
-  Homes homes;
+  const Homes &homes;
   OpBuilder builder;
   DenseMap<std::pair<Value, OnAttr>, Value> copies;
   /// Copies of offloaded weights, which serve only ops that follow closely.
@@ -112,6 +112,66 @@ void Placer::run() {
                               func.front().getTerminator()->getOperandTypes()));
 }
 
+/// Leaves one op for each weight or global, so that an update cannot reach it
+/// under a second name.
+static void mergeStored(func::FuncOp func) {
+  DenseMap<std::pair<StringAttr, Type>, Value> firsts;
+  for (Operation &op : llvm::make_early_inc_range(func.getOps())) {
+    StringAttr name = getStoredName(&op);
+    if (!name)
+      continue;
+    Value stored = op.getResult(0);
+    Value first =
+        firsts.try_emplace({name, stored.getType()}, stored).first->second;
+    if (first == stored)
+      continue;
+    for (NamedAttribute attr : op.getDiscardableAttrs())
+      first.getDefiningOp()->setDiscardableAttr(attr.getName(),
+                                                attr.getValue());
+    stored.replaceAllUsesWith(first);
+    op.erase();
+  }
+}
+
+static StoredKey getKey(GlobalOp global) {
+  return {global.getSymNameAttr(), withPlacement(global.getType(), {})};
+}
+
+/// The homes that types give, and that the map gives to globals.
+static FailureOr<StoredHomes> findDeclaredHomes(ModuleOp module,
+                                                const DeviceMap &map) {
+  StoredHomes known;
+  for (auto global : module.getOps<GlobalOp>())
+    if (OnAttr home = getPlacement(global.getType()))
+      known[getKey(global)] = home;
+  for (auto func : module.getOps<func::FuncOp>()) {
+    for (Operation &op : func.getOps()) {
+      OnAttr home = getStoredName(&op) ? getPlacement(op.getResult(0).getType())
+                                       : nullptr;
+      if (!home)
+        continue;
+      OnAttr first =
+          known.try_emplace(getStoredKey(op.getResult(0)), home).first->second;
+      if (isa<ReadOp>(op) && first != home)
+        return op.emitOpError()
+               << "has " << Attribute(home) << ", but global "
+               << getStoredName(&op) << " has " << Attribute(first);
+    }
+  }
+  for (auto global : module.getOps<GlobalOp>())
+    if (OnAttr mapped = map.lookupNamed(global.getSymName()))
+      known.try_emplace(getKey(global), getResident(mapped));
+  return known;
+}
+
+static void noteHomes(func::FuncOp func, const Homes &homes,
+                      StoredHomes &known) {
+  for (Operation &op : func.getOps())
+    if (getStoredName(&op))
+      if (OnAttr home = homes.lookup(op.getResult(0)))
+        known.try_emplace(getStoredKey(op.getResult(0)), home);
+}
+
 namespace {
 struct Propagate final : place::impl::PropagatePassBase<Propagate> {
   using Base::Base;
@@ -129,8 +189,26 @@ struct Propagate final : place::impl::PropagatePassBase<Propagate> {
         });
     if (checked.wasInterrupted())
       return signalPassFailure();
-    for (auto func : getOperation().getOps<func::FuncOp>())
-      Placer(func, map).run();
+    FailureOr<StoredHomes> known = findDeclaredHomes(getOperation(), map);
+    if (failed(known))
+      return signalPassFailure();
+
+    auto funcs = getOperation().getOps<func::FuncOp>();
+    // A function that only clears a cache does not choose where that lives.
+    if (!llvm::hasSingleElement(funcs))
+      for (auto func : funcs)
+        noteHomes(func, Homes(func, map, *known, /*fallback=*/{}), *known);
+    for (auto func : funcs) {
+      mergeStored(func);
+      Homes homes(func, map, *known, map.getDefault());
+      noteHomes(func, homes, *known);
+      Placer(func, homes).run();
+      mergeStored(func);
+    }
+    for (auto global : getOperation().getOps<GlobalOp>())
+      global.setType(
+          withPlacement(global.getType(),
+                        known->lookup_or(getKey(global), map.getDefault())));
   }
 };
 } // namespace

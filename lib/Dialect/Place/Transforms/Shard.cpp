@@ -5,9 +5,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Dialect/Partita/Transforms/Factors.h"
 #include "Dialect/Partita/Transforms/TensorBuilder.h"
 #include "Dialect/Place/Transforms/Locate.h"
+#include "Dialect/Place/Transforms/Splits.h"
 #include "partita/Dialect/Place/Transforms/Passes.h"
 
 #include <numeric>
@@ -21,22 +21,6 @@ using namespace mlir;
 using namespace mlir::partita;
 using namespace mlir::partita::place;
 
-static_assert(Factor::kNone == OnAttr::kWhole);
-
-static OnAttr getPlacement(Value value) {
-  return getPlacement(value.getType());
-}
-
-static int64_t getMeshSize(Value value) {
-  return static_cast<int64_t>(
-      getPlacement(value).getMesh().getDevices().size());
-}
-
-static RankedTensorType withSplit(Value value, int64_t dim,
-                                  bool partial = false) {
-  return withPlacement(value.getType(), getPlacement(value).with(dim, partial));
-}
-
 /// Shows the scales as if the blocks were so small that none crosses a row, or
 /// a cut of the rows. The tensor then splits wherever its codes do, and scales
 /// that cannot follow stay whole.
@@ -44,7 +28,9 @@ static void alignBlocks(DequantizeOp op) {
   SmallVector<Expr> sizes = getSizes(op);
   if (!op.codesHaveRows())
     return;
-  int64_t ranks = getMeshSize(op), row = sizes.back().getKnownDivisor();
+  MeshAttr mesh = getPlacement(op.getType()).getMesh();
+  int64_t ranks = mesh.getShape()[getSplitAxis(mesh)];
+  int64_t row = sizes.back().getKnownDivisor();
   int64_t block = op.getBlockAttr().getInt();
   int64_t smaller = std::gcd(block, row % ranks == 0 ? row / ranks : row);
   if (smaller == block && op.scalesHaveRows())
@@ -66,86 +52,55 @@ static void alignBlocks(DequantizeOp op) {
 }
 
 namespace {
+/// Writes the cuts into types, and adds the transfers between them.
 class Sharder {
 public:
-  explicit Sharder(func::FuncOp func) : func(func), builder(func) {}
+  Sharder(func::FuncOp func, const Splits &splits)
+      : func(func), splits(splits), builder(func) {}
 
-  LogicalResult run();
+  void run();
 
 private:
-  LogicalResult visitWeight(WeightOp weight);
-  void visit(Operation *op);
-  std::optional<Factor> chooseFactor(Operation *op) const;
-  void combine(Operation *op);
-  Value get(Value value, int64_t dim);
+  void apply(Operation *op, const Cut &cut);
+  void combine(Operation *op, const Cut &cut);
+  Value get(Value value, ArrayRef<int64_t> spread);
+  void set(OpOperand &operand, ArrayRef<int64_t> spread) {
+    operand.set(get(operand.get(), spread));
+  }
 
   func::FuncOp func;
+  const Splits &splits;
   OpBuilder builder;
-  /// Whether the user has left the choice of which weights to split to us.
-  bool findsPairs = true;
-  /// Weights that their first use will split, or keep whole.
-  DenseSet<Value> undecided;
-  /// Views of weights and constants, which are made anew in the way that each
-  /// use needs, and whether a weight is behind each.
-  DenseMap<Value, bool> pliable;
-  DenseMap<std::pair<Value, int64_t>, Value> made;
+  DenseMap<std::pair<Value, Type>, Value> made;
 };
 } // namespace
 
-/// `value`, split along `dim`.
-Value Sharder::get(Value value, int64_t dim) {
-  if (Value known = made.lookup({value, dim}))
+/// `value`, spread in that way.
+Value Sharder::get(Value value, ArrayRef<int64_t> spread) {
+  RankedTensorType type = withSpread(value, spread);
+  if (Value known = made.lookup({value, type}))
     return known;
   Operation *op = value.getDefiningOp();
-  RankedTensorType type = withSplit(value, dim);
-  if (undecided.erase(value))
-    value.setType(type);
-
-  if (pliable.contains(value) && !isa<WeightOp>(op)) {
-    std::optional<Factor> factor;
-    if (dim != Factor::kNone)
-      factor = findFactor(cast<OpResult>(value), dim, getMeshSize(value));
+  if (splits.isPliable(value) && !isa<WeightOp>(op)) {
+    Cut cut(op, spread);
     SmallVector<Value> operands;
-    for (auto [index, operand] : llvm::enumerate(op->getOperands()))
-      operands.push_back(
-          get(operand, factor ? factor->operandDims[index] : Factor::kNone));
-    Value clone = cloneWith(builder, op, operands,
-                            factor ? type : withSplit(value, Factor::kNone));
-    return made[{value, dim}] =
+    for (auto [operand, needed] : llvm::zip(op->getOperands(), cut.operands))
+      operands.push_back(get(operand, needed));
+    Value clone =
+        cloneWith(builder, op, operands, withSpread(value, cut.result));
+    return made[{value, type}] =
                builder.createOrFold<TransferOp>(op->getLoc(), type, clone);
   }
   if (value.getType() == type)
     return value;
-  type = withPlacement(type, getResident(getPlacement(value)).with(dim));
-  return made[{value, dim}] =
-             TransferOp::create(builder, value.getLoc(), type, value);
-}
-
-std::optional<Factor> Sharder::chooseFactor(Operation *op) const {
-  OpResult result = op->getResult(0);
-  int64_t ranks = getMeshSize(result);
-  if (int64_t declared = getPlacement(result).getSplit();
-      declared != OnAttr::kWhole)
-    if (std::optional<Factor> factor = findFactor(result, declared, ranks))
-      return factor;
-  for (OpOperand &operand : op->getOpOperands()) {
-    int64_t dim = getPlacement(operand.get()).getSplit();
-    if (dim == OnAttr::kWhole)
-      continue;
-    std::optional<Factor> factor = findFactor(operand, dim, ranks);
-    if (factor && factor->combiner == Combiner::Sum)
-      return factor;
-  }
-  // A product whose input is whole splits its weight by columns. The next one
-  // then finds its input split, and so splits its own weight by rows.
-  auto matmul = dyn_cast<MatmulOp>(op);
-  if (findsPairs && matmul && pliable.lookup(matmul.getRhs()))
-    return findFactor(result, matmul.getType().getRank() - 1, ranks);
-  return std::nullopt;
+  return made[{value, type}] = TransferOp::create(
+             builder, value.getLoc(),
+             withPlacement(type, getResident(getPlacement(value)).with(spread)),
+             value);
 }
 
 /// Sums the parts that `op` gives, unless the program says itself how to.
-void Sharder::combine(Operation *op) {
+void Sharder::combine(Operation *op, const Cut &cut) {
   Value partial = op->getResult(0);
   if (llvm::all_of(partial.getUsers(), llvm::IsaPred<TransferOp>))
     return;
@@ -158,98 +113,68 @@ void Sharder::combine(Operation *op) {
   partial.setType(cast<RankedTensorType>(partial.getType())
                       .clone(getAccumulatorType(element)));
   builder.setInsertionPointAfter(op);
-  Value sum = b.cast(get(partial, Factor::kNone), element);
+  Value sum = b.cast(get(partial, cut.getSummed()), element);
   for (OpOperand *use : uses)
     use->set(sum);
 }
 
-void Sharder::visit(Operation *op) {
+void Sharder::apply(Operation *op, const Cut &cut) {
   Value result = op->getResult(0);
-  bool streams =
-      isa<TransferOp>(op) && getPlacement(op->getOperand(0)).getOffloaded();
-  bool isPliable =
-      (isCheapToDivide(op) || streams) &&
-      llvm::all_of(op->getOperands().take_front(),
-                   [&](Value operand) { return pliable.contains(operand); });
-  if (isa<TransferOp>(op) && !isPliable) {
-    if (pliable.contains(op->getOperand(0)))
-      op->setOperand(0, get(op->getOperand(0),
-                            getPlacement(op->getOperand(0)).getSplit()));
+  result.setType(withSpread(result, cut.result));
+  if (splits.isPliable(result))
     return;
-  }
-
-  std::optional<Factor> factor = chooseFactor(op);
-  bool isPartial = factor && factor->resultDim == Factor::kNone;
-  result.setType(
-      withSplit(result, factor ? factor->resultDim : Factor::kNone, isPartial));
-  if (isPliable) {
-    bool hasWeight =
-        op->getNumOperands() > 0 && pliable.lookup(op->getOperand(0));
-    pliable[result] = hasWeight;
-    return;
-  }
-  for (OpOperand &operand : op->getOpOperands())
-    operand.set(get(operand.get(),
-                    factor ? factor->operandDims[operand.getOperandNumber()]
-                           : Factor::kNone));
-  if (isPartial)
-    combine(op);
+  for (auto [operand, needed] : llvm::zip(op->getOpOperands(), cut.operands))
+    set(operand, needed);
+  if (getPlacement(result).isPartial())
+    combine(op, cut);
 }
 
-LogicalResult Sharder::visitWeight(WeightOp weight) {
-  pliable[weight] = true;
-  auto planned = weight->getAttrOfType<IntegerAttr>(kSplitAttrName);
-  SmallVector<Expr> sizes = getSizes(weight);
-  if (planned && planned.getValue().uge(sizes.size()))
-    return weight.emitOpError()
-           << "has no dimension " << planned.getValue().getSExtValue()
-           << " to split";
-  if (planned && mod(sizes[planned.getInt()], getMeshSize(weight)) != 0)
-    emitRemark(weight.getLoc())
-        << "weight " << weight.getNameAttr() << " stays whole, as its "
-        << sizes[planned.getInt()] << " rows or columns do not divide among "
-        << getMeshSize(weight) << " devices";
-  else if (planned)
-    weight.getResult().setType(withSplit(weight, planned.getInt()));
+void Sharder::run() {
+  Operation *terminator = func.front().getTerminator();
+  SmallVector<std::pair<OpOperand *, Spread>> results;
+  for (OpOperand &result : terminator->getOpOperands()) {
+    Value value = result.get();
+    if (isOnMesh(value) &&
+        func.getResultAttr(result.getOperandNumber(), kSplitAttrName))
+      results.emplace_back(&result, splits.getReturned(result));
+    else if (splits.isPliable(value))
+      results.emplace_back(&result,
+                           getResident(getPlacement(value)).getSpread());
+  }
 
-  if (getPlacement(weight).getSplit() == OnAttr::kWhole)
-    undecided.insert(weight);
-  else
-    findsPairs = false;
-  return success();
-}
-
-LogicalResult Sharder::run() {
-  for (auto dequantize : func.getOps<DequantizeOp>())
-    if (getMeshSize(dequantize) > 1)
-      alignBlocks(dequantize);
-  for (auto weight : func.getOps<WeightOp>())
-    if (getMeshSize(weight) > 1 && failed(visitWeight(weight)))
-      return failure();
   for (Operation &op : llvm::make_early_inc_range(func.getOps())) {
     builder.setInsertionPoint(&op);
-    if (op.getNumResults() == 0) {
-      for (OpOperand &operand : op.getOpOperands())
-        if (pliable.contains(operand.get()))
-          operand.set(get(operand.get(), Factor::kNone));
-    } else if (!isa<WeightOp>(op) &&
-               (getMeshSize(op.getResult(0)) > 1 || isa<TransferOp>(op))) {
-      visit(&op);
-    }
+    if (const Cut *cut = splits.lookup(&op))
+      apply(&op, *cut);
+    else if (isa<TransferOp>(op) && splits.isPliable(op.getOperand(0)))
+      set(op.getOpOperand(0), getSpread(op.getOperand(0)));
+    else if (auto update = dyn_cast<UpdateOp>(op);
+             update && splits.isPliable(update.getValue()))
+      set(update.getValueMutable(), getSpread(update.getTarget()));
   }
+  for (auto &[result, spread] : results)
+    set(*result, spread);
   eraseUnusedOps(func.front());
-  func.setType(
-      builder.getFunctionType(func.getArgumentTypes(),
-                              func.front().getTerminator()->getOperandTypes()));
-  return success();
+  func.setType(builder.getFunctionType(func.front().getArgumentTypes(),
+                                       terminator->getOperandTypes()));
 }
 
 namespace {
 struct Shard final : place::impl::ShardPassBase<Shard> {
   void runOnOperation() override {
-    if (failed(verifyPlaced(getOperation())) ||
-        failed(Sharder(getOperation()).run()))
-      signalPassFailure();
+    auto funcs = getOperation().getOps<func::FuncOp>();
+    for (auto func : funcs) {
+      if (failed(verifyPlaced(func)))
+        return signalPassFailure();
+      for (auto dequantize : func.getOps<DequantizeOp>())
+        if (isOnMesh(dequantize))
+          alignBlocks(dequantize);
+    }
+    FailureOr<std::vector<Splits>> splits = chooseSplits(getOperation());
+    if (failed(splits))
+      return signalPassFailure();
+    for (auto [func, own] : llvm::zip_equal(funcs, *splits))
+      Sharder(func, own).run();
   }
 };
 } // namespace

@@ -155,6 +155,21 @@ std::vector<CollectiveOp> CollectiveOp::getParts() {
 }
 
 LogicalResult CollectiveOp::verify() {
+  for (auto [index, buffer] : llvm::enumerate(getOperands()))
+    if (getBufferDevice(buffer) != getDeviceAttr().getInt())
+      return emitOpError() << "runs on gpu " << getDevice() << ", but buffer #"
+                           << index << " is elsewhere";
+  if (getSpansProcesses()) {
+    if (getKind() != place::CollectiveKind::AllReduce || getRank() != 0 ||
+        getRanks() != 1 || getInput() || getKernel())
+      return emitOpError(
+          "among processes must be an all-reduce in place, with one part");
+    if (getWrites().empty() || getWrites().size() != getCounts().size())
+      return emitOpError("needs one or more buffers, and a count for each");
+    return success();
+  }
+  if (!getInput() || getCounts().size() != 1)
+    return emitOpError("needs an input, and one count");
   bool reduces = getKind() != place::CollectiveKind::AllGather;
   if (getWrites().size() != (reduces ? 2 : 1) ||
       getKernel().has_value() != reduces)
@@ -164,20 +179,12 @@ LogicalResult CollectiveOp::verify() {
   bool agree = parts.size() == getRanks();
   for (auto [rank, part] : llvm::enumerate(parts))
     agree &= part.getRank() == rank && part.getKind() == getKind() &&
-             part.getCount() == getCount() && part.getStream() == getStream();
+             part.getAxis() == getAxis() &&
+             part.getCountsAttr() == getCountsAttr() &&
+             part.getStream() == getStream();
   if (!agree)
     return emitOpError() << "must stand with equal parts for all " << getRanks()
                          << " ranks, in order";
-  return success();
-}
-
-LogicalResult AllReduceOp::verify() {
-  if (getBuffers().empty() || getBuffers().size() != getCounts().size())
-    return emitOpError("needs one or more buffers, and a count for each");
-  for (auto [index, buffer] : llvm::enumerate(getBuffers()))
-    if (getBufferDevice(buffer) != getDeviceAttr().getInt())
-      return emitOpError() << "runs on gpu " << getDevice() << ", but buffer #"
-                           << index << " is elsewhere";
   return success();
 }
 

@@ -191,23 +191,33 @@ def Schedule_PlacedTensor : TypeAttrOf<Type<And<[Partita_Tensor.predicate,
     CPred<"::mlir::partita::place::getPlacement($_self) != nullptr">]>,
     "placed tensor", "::mlir::RankedTensorType">>;
 
-def Schedule_InputOp : Schedule_BufferOp<"input", "The caller's next input"> {
-  let arguments = (ins Schedule_PlacedTensor:$tensor);
-  let assemblyFormat = "attr-dict `:` $tensor";
-}
+def Schedule_Shard
+    : OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<3>]>>;
 
-def Schedule_OutputOp : Schedule_BufferOp<"output", "The caller's next output"> {
-  let arguments = (ins Schedule_PlacedTensor:$tensor);
-  let assemblyFormat = "attr-dict `:` $tensor";
-}
-
-def Schedule_WeightOp : Schedule_BufferOp<"weight", "A weight, bound by name"> {
+class Schedule_BoundaryOp<string mnemonic>
+    : Schedule_BufferOp<mnemonic, "The caller's next " # mnemonic> {
   let description = [{
-    With `shard [dimension, index, count]`, it is one block of the stored weight.
+    With `position`, it is one device's part of that argument or result: a
+    replica, or with `shard [dimension, index, count]` a block.
+  }];
+  let arguments = (ins Schedule_PlacedTensor:$tensor,
+                       OptionalAttr<I64Attr>:$position, Schedule_Shard:$shard);
+  let assemblyFormat =
+      "(`position` $position^)? (`shard` $shard^)? attr-dict `:` $tensor";
+}
+
+def Schedule_InputOp : Schedule_BoundaryOp<"input">;
+def Schedule_OutputOp : Schedule_BoundaryOp<"output">;
+
+def Schedule_WeightOp
+    : Schedule_BufferOp<"weight", "A weight or a global, bound by name"> {
+  let description = [{
+    With `shard [dimension, index, count]`, it is one block of the stored tensor.
   }];
   let arguments = (ins StrAttr:$name, Schedule_PlacedTensor:$tensor,
-      OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<3>]>>:$shard);
-  let assemblyFormat = "$name (`shard` $shard^)? attr-dict `:` $tensor";
+                       Schedule_Shard:$shard, UnitAttr:$global);
+  let assemblyFormat =
+      "(`global` $global^)? $name (`shard` $shard^)? attr-dict `:` $tensor";
 }
 
 def Schedule_ConstantOp
@@ -231,8 +241,13 @@ def Schedule_TemporaryOp
 
 def Schedule_PersistentOp
     : Schedule_BufferOp<"persistent", "Prepared once, and read by every call"> {
-  let arguments = (ins I64Attr:$device, I64Attr:$bytes);
-  let assemblyFormat = "`on` $device `bytes` `(` $bytes `)` attr-dict";
+  let description = [{
+    In any two programs, equal keys mean the same bytes from the same weights.
+  }];
+  let arguments = (ins I64Attr:$device, I64Attr:$bytes,
+                       OptionalAttr<StrAttr>:$key);
+  let assemblyFormat =
+      "`on` $device `bytes` `(` $bytes `)` (`key` $key^)? attr-dict";
 }
 
 def Schedule_StatusOp
@@ -296,35 +311,29 @@ def Schedule_CopyOp : Schedule_Step<"copy",
 }
 
 def Schedule_CollectiveOp : Schedule_Step<"collective",
-    (ins Place_CollectiveKind:$kind, I64Attr:$rank, I64Attr:$ranks,
-         TypeAttr:$element, Partita_ExprAttr:$count,
-         OptionalAttr<FlatSymbolRefAttr>:$kernel, Schedule_Buffer:$input,
-         Variadic<Schedule_Buffer>:$writes),
-    [{$kind `rank` $rank `of` $ranks ($kernel^)? `(` $input `)`
-      `writes` `(` $writes `)` `count` `(` custom<Expr>($count) `)` `of` $element}]> {
-  let summary = "One device's part in a collective";
+    (ins Place_CollectiveKind:$kind, StrAttr:$axis, UnitAttr:$spans_processes,
+         I64Attr:$rank, I64Attr:$ranks, TypeAttr:$element,
+         Partita_SizesAttr:$counts, OptionalAttr<FlatSymbolRefAttr>:$kernel,
+         Optional<Schedule_Buffer>:$input, Variadic<Schedule_Buffer>:$writes),
+    [{$kind `over` $axis (`processes` $spans_processes^)? `rank` $rank
+      `of` $ranks ($kernel^)? `(` $input `)` `writes` `(` $writes `)`
+      `counts` custom<Exprs>($counts) `of` $element}],
+    [AttrSizedOperandSegments]> {
+  let summary = "One device's part in a collective along an axis";
   let description = [{
     The parts of all ranks stand together, in order. Each writes its output and,
-    in a reduction, scratch space for the parts that `kernel` sums. `count` is
+    in a reduction, scratch space for the parts that `kernel` sums. The count is
     the elements of the smaller of a rank's input and output.
+
+    Among `processes`, this one has a single part with no input. It sums the
+    buffers that it writes in place, and has a count for each.
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
-    ValueRange getReadBuffers() { return getOperands().take_front(); }
+    ValueRange getReadBuffers() { return getODSOperands(0); }
     ValueRange getWrittenBuffers() { return getWrites(); }
     /// The parts of all ranks.
     std::vector<CollectiveOp> getParts();
-  }];
-}
-
-def Schedule_AllReduceOp : Schedule_Step<"all_reduce",
-    (ins Variadic<Schedule_Buffer>:$buffers, Partita_SizesAttr:$counts,
-         TypeAttr:$element),
-    "`(` $buffers `)` `counts` custom<Exprs>($counts) `of` $element"> {
-  let summary = "Sums the first elements of buffers over processes, in place";
-  let hasVerifier = 1;
-  let extraClassDeclaration = [{
-    ValueRange getWrittenBuffers() { return getBuffers(); }
   }];
 }
 

@@ -17,7 +17,7 @@ using namespace mlir::partita;
 using namespace mlir::partita::schedule;
 
 /// Sizes that vary may differ between processes, whose buckets must not.
-static int64_t getConstantBytes(AllReduceOp op) {
+static int64_t getConstantBytes(CollectiveOp op) {
   int64_t count = 0;
   for (const Expr &size : op.getCounts())
     count += size.getConstant().value_or(0);
@@ -25,8 +25,8 @@ static int64_t getConstantBytes(AllReduceOp op) {
 }
 
 /// Whether a step between `earlier` and `later` uses a result of `earlier`.
-static bool isNeededBefore(AllReduceOp earlier, AllReduceOp later) {
-  return llvm::any_of(earlier.getBuffers(), [&](Value buffer) {
+static bool isNeededBefore(CollectiveOp earlier, CollectiveOp later) {
+  return llvm::any_of(earlier.getWrites(), [&](Value buffer) {
     return llvm::any_of(buffer.getUsers(), [&](Operation *user) {
       return user->getBlock() == earlier->getBlock() &&
              earlier->isBeforeInBlock(user) && !later->isBeforeInBlock(user);
@@ -38,17 +38,21 @@ namespace {
 struct Bucket final : schedule::impl::BucketPassBase<Bucket> {
   using Base::Base;
   void runOnOperation() override {
-    DenseMap<std::pair<uint64_t, Type>, AllReduceOp> latest;
-    for (auto op : getOperation().getOps<AllReduceOp>()) {
-      AllReduceOp bucket =
-          std::exchange(latest[{op.getDevice(), op.getElement()}], op);
+    DenseMap<std::tuple<uint64_t, Type, StringAttr>, CollectiveOp> latest;
+    for (auto op : getOperation().getOps<CollectiveOp>()) {
+      if (!op.getSpansProcesses())
+        continue;
+      CollectiveOp bucket = std::exchange(
+          latest[{op.getDevice(), op.getElement(), op.getAxisAttr()}], op);
       if (!bucket || getConstantBytes(bucket) >= bytes ||
           isNeededBefore(bucket, op))
         continue;
       SmallVector<Expr> counts(bucket.getCounts());
       llvm::append_range(counts, op.getCounts());
       op.setCountsAttr(SizesAttr::get(&getContext(), counts));
-      op->insertOperands(0, bucket.getBuffers());
+      SmallVector<Value> buffers(bucket.getWrites());
+      llvm::append_range(buffers, op.getWrites());
+      op.getWritesMutable().assign(buffers);
       bucket.erase();
     }
   }

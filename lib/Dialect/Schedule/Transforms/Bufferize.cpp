@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Dialect/Schedule/Transforms/Passes.h"
+#include "Dialect/Schedule/Transforms/PreparedKeys.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -19,13 +20,13 @@ using namespace mlir::partita;
 using namespace mlir::partita::schedule;
 
 static bool isComputed(Value storage) {
-  return isa_and_present<DispatchOp, place::TransferOp, place::CollectiveOp,
-                         place::AllReduceOp>(storage.getDefiningOp());
+  return isa_and_present<DispatchOp, place::TransferOp, place::CollectiveOp>(
+      storage.getDefiningOp());
 }
 
-/// Whether `op` is an all-reduce that may overwrite its operand.
+/// Whether `op` is a sum over processes that may overwrite its operand.
 static bool reducesInPlace(Operation *op) {
-  if (!isa_and_present<place::AllReduceOp>(op))
+  if (!place::spansProcesses(op))
     return false;
   Value input = op->getOperand(0);
   while (input.hasOneUse() && input.getDefiningOp<ReshapeOp>())
@@ -48,8 +49,9 @@ static int64_t getDevice(Value tensor) {
 namespace {
 class Bufferizer {
 public:
-  Bufferizer(func::FuncOp source, schedule::FuncOp target)
-      : source(source), target(target),
+  Bufferizer(func::FuncOp source, schedule::FuncOp target,
+             const SymbolTable &symbols)
+      : source(source), target(target), symbols(symbols), keys(symbols),
         declarations(OpBuilder::atBlockEnd(target.getBody())),
         steps(source.getContext()) {}
 
@@ -62,7 +64,8 @@ private:
   void convert(DispatchOp dispatch);
   void convert(place::TransferOp transfer);
   void convert(place::CollectiveOp collective);
-  void convert(place::AllReduceOp reduction);
+  void sumOverProcesses(place::CollectiveOp reduction);
+  LogicalResult convert(ReadOp read);
   void convert(func::ReturnOp terminator);
 
   Value getBuffer(Value tensor);
@@ -74,9 +77,14 @@ private:
 
   func::FuncOp source;
   schedule::FuncOp target;
+  const SymbolTable &symbols;
+  PreparedKeys keys;
   OpBuilder declarations, steps;
   DenseMap<Value, Value> buffers;
   SmallVector<Value> outputs;
+  /// The parts of each global, by its name and the device.
+  DenseMap<std::pair<StringAttr, int64_t>, Value> globalParts;
+  llvm::StringMap<Value> persistentByKey;
   /// The ops that run once, and those of their results that calls then read.
   DenseSet<Operation *> prepared;
   SetVector<Value> persistent;
@@ -110,15 +118,24 @@ void Bufferizer::findPrepared() {
   });
 }
 
+template <typename OpTy>
+static Value declare(OpBuilder &builder, Value tensor, DictionaryAttr attrs) {
+  if (!attrs)
+    attrs = builder.getDictionaryAttr({});
+  return OpTy::create(builder, tensor.getLoc(),
+                      cast<RankedTensorType>(tensor.getType()),
+                      attrs.getAs<IntegerAttr>(place::kPositionAttrName),
+                      attrs.getAs<DenseI64ArrayAttr>(place::kShardAttrName));
+}
+
 void Bufferizer::declareSignature() {
-  for (Value argument : source.getArguments())
+  for (auto [index, argument] : llvm::enumerate(source.getArguments()))
     buffers[argument] =
-        InputOp::create(declarations, argument.getLoc(),
-                        cast<RankedTensorType>(argument.getType()));
-  for (Value result : source.front().getTerminator()->getOperands()) {
-    outputs.push_back(
-        OutputOp::create(declarations, result.getLoc(),
-                         cast<RankedTensorType>(result.getType())));
+        declare<InputOp>(declarations, argument, source.getArgAttrDict(index));
+  for (auto [index, result] :
+       llvm::enumerate(source.front().getTerminator()->getOperands())) {
+    outputs.push_back(declare<OutputOp>(declarations, result,
+                                        source.getResultAttrDict(index)));
     Value storage = getStorage(result);
     if (isComputed(storage) && !persistent.contains(storage))
       buffers.try_emplace(storage, outputs.back());
@@ -131,12 +148,12 @@ Value Bufferizer::getBuffer(Value tensor) {
   if (buffer)
     return buffer;
   Expr bytes = getByteSize(storage.getType());
-  if (persistent.contains(storage))
-    buffer = PersistentOp::create(declarations, storage.getLoc(),
-                                  getDevice(storage), *bytes.getConstant());
-  else
-    buffer = addTemporary(getDevice(storage), bytes, storage.getLoc());
-  return buffer;
+  if (!persistent.contains(storage))
+    return buffer = addTemporary(getDevice(storage), bytes, storage.getLoc());
+  StringAttr key = keys.get(storage);
+  buffer = PersistentOp::create(declarations, storage.getLoc(),
+                                getDevice(storage), *bytes.getConstant(), key);
+  return persistentByKey[key] = buffer;
 }
 
 void Bufferizer::copy(Value tensor, Value destination, uint64_t stream,
@@ -190,6 +207,8 @@ void Bufferizer::convert(place::TransferOp transfer) {
 }
 
 void Bufferizer::convert(place::CollectiveOp collective) {
+  if (collective.getSpansProcesses())
+    return sumOverProcesses(collective);
   auto kernel =
       collective->getAttrOfType<FlatSymbolRefAttr>(kSumKernelAttrName);
   Type part =
@@ -205,19 +224,23 @@ void Bufferizer::convert(place::CollectiveOp collective) {
           addTemporary(getDevice(output), scratch, collective.getLoc()));
     schedule::CollectiveOp::create(
         steps, collective.getLoc(), getDevice(output), kComputeStream,
-        collective.getKind(), rank, ranks, getElementTypeOrSelf(part),
-        product(getSizes(part)), kernel, getBuffer(input), writes);
+        collective.getKind(), collective.getAxis(), /*spans_processes=*/false,
+        rank, ranks, getElementTypeOrSelf(part),
+        ArrayRef<Expr>(product(getSizes(part))), kernel, getBuffer(input),
+        writes);
   }
 }
 
-void Bufferizer::convert(place::AllReduceOp reduction) {
-  Value buffer = getBuffer(reduction);
+void Bufferizer::sumOverProcesses(place::CollectiveOp reduction) {
+  Value sum = reduction.getResult(0), buffer = getBuffer(sum);
+  Location loc = reduction.getLoc();
   if (!reducesInPlace(reduction))
-    copy(reduction.getInput(), buffer, kComputeStream, reduction.getLoc());
-  schedule::AllReduceOp::create(steps, reduction.getLoc(), getDevice(reduction),
-                                kProcessStream, buffer,
-                                ArrayRef<Expr>(product(getSizes(reduction))),
-                                getElementTypeOrSelf(reduction.getType()));
+    copy(reduction.getOperand(0), buffer, kComputeStream, loc);
+  schedule::CollectiveOp::create(
+      steps, loc, getDevice(sum), kProcessStream, reduction.getKind(),
+      reduction.getAxis(), /*spans_processes=*/true, /*rank=*/0, /*ranks=*/1,
+      getElementTypeOrSelf(sum), ArrayRef<Expr>(product(getSizes(sum))),
+      /*kernel=*/nullptr, /*input=*/nullptr, buffer);
 }
 
 void Bufferizer::convert(func::ReturnOp terminator) {
@@ -243,19 +266,49 @@ void Bufferizer::convert(func::ReturnOp terminator) {
       copy(value, targets[changed], kComputeStream, loc);
 }
 
+/// A function that reads any part of a global lists them all.
+LogicalResult Bufferizer::convert(ReadOp read) {
+  StringAttr name = read.getGlobalAttr().getAttr();
+  Type type = symbols.lookup<GlobalOp>(name).getType();
+  if (place::OnAttr placement = place::getPlacement(type);
+      placement && placement.getSplitAxes().size() < 2 &&
+      !globalParts.contains({name, placement.getDevice()}))
+    for (auto [rank, device] :
+         llvm::enumerate(placement.getMesh().getDevices()))
+      globalParts[{name, device}] = schedule::WeightOp::create(
+          declarations, read.getLoc(), name,
+          place::withPlacement(read.getType(),
+                               place::OnAttr::get(name.getContext(), device)),
+          place::getShard(placement, rank), /*global=*/true);
+  buffers[read] = globalParts.lookup({name, getDevice(read)});
+  if (!buffers[read])
+    return read.emitOpError() << "is on gpu " << getDevice(read) << ", where "
+                              << name << " has no part; run "
+                              << "--partita-place-pipeline first";
+  return success();
+}
+
 LogicalResult Bufferizer::convert(Operation *op) {
+  // A weight that two products use is packed once.
+  if (isa<DispatchOp, place::TransferOp>(op) &&
+      persistent.contains(op->getResult(0)))
+    if (Value known = persistentByKey.lookup(keys.get(op->getResult(0)))) {
+      buffers[op->getResult(0)] = known;
+      return success();
+    }
   return TypeSwitch<Operation *, LogicalResult>(op)
-      .Case<DispatchOp, place::TransferOp, place::CollectiveOp,
-            place::AllReduceOp, func::ReturnOp>([&](auto step) {
-        convert(step);
-        return success();
-      })
+      .Case<DispatchOp, place::TransferOp, place::CollectiveOp, func::ReturnOp>(
+          [&](auto step) {
+            convert(step);
+            return success();
+          })
       .Case([&](partita::WeightOp weight) {
         buffers[weight] = schedule::WeightOp::create(
             declarations, op->getLoc(), weight.getName(), weight.getType(),
             op->getAttrOfType<DenseI64ArrayAttr>(place::kShardAttrName));
         return success();
       })
+      .Case([&](ReadOp read) { return convert(read); })
       .Case([&](partita::ConstantOp constant) {
         buffers[constant] = schedule::ConstantOp::create(
             declarations, op->getLoc(), getDevice(constant),
@@ -291,6 +344,7 @@ namespace {
 struct Bufferize final : schedule::impl::BufferizePassBase<Bufferize> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
+    SymbolTable symbols(module);
     for (auto func :
          llvm::make_early_inc_range(module.getOps<func::FuncOp>())) {
       if (failed(place::verifyPlaced(func)))
@@ -299,7 +353,7 @@ struct Bufferize final : schedule::impl::BufferizePassBase<Bufferize> {
       auto target = schedule::FuncOp::create(
           builder, func.getLoc(), func.getName(), getDeclaredSymbols(func));
       target.getRegion().emplaceBlock();
-      if (failed(Bufferizer(func, target).run()))
+      if (failed(Bufferizer(func, target, symbols).run()))
         return signalPassFailure();
       func.erase();
     }

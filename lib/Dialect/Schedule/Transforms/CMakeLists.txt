@@ -8,6 +8,7 @@ add_partita_library(PartitaScheduleTransforms
   Ordering.cpp
   PlanMemory.cpp
   Prefetch.cpp
+  PreparedKeys.cpp
   ProductMatch.cpp
   Synchronize.cpp
   Verify.cpp

@@ -9,17 +9,29 @@
 #define PARTITA_DIALECT_PARTITA_IR_PARTITA_H
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/SymbolTable.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "partita/Dialect/Partita/IR/PartitaAttrs.h"
 #include "partita/Dialect/Place/IR/Place.h"
 
 namespace mlir::partita {
 
+/// On a weight: some function changes it, in this program or another.
+constexpr StringLiteral kMutableAttrName = "partita.mutable";
+/// On a function: its first input is no batch to cut into microbatches.
+constexpr StringLiteral kNoBatchAttrName = "partita.no_batch";
+
 LogicalResult verifyTensorOp(Operation *op);
 LogicalResult verifyPointwise(Operation *op);
 
 /// The name under which a device map places a weight or a named constant.
 std::optional<StringRef> getWeightName(Operation *op);
+
+/// The name of the weight or the global that `op` gives; otherwise null.
+StringAttr getStoredName(Operation *op);
+
+/// The value that the function writes back to `target`; null if there is none.
+Value getUpdatedValue(Value target);
 
 /// Every `?` has an expression, and all placed tensors are on one mesh.
 template <typename ConcreteType>

@@ -10,6 +10,7 @@
 
 include "partita/Dialect/Partita/IR/PartitaBase.td"
 include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/IR/SymbolInterfaces.td"
 
 // A weight may be offloaded, which no other op's result may.
 def Partita_WeightOp : Op<Partita_Dialect, "weight", [Pure]> {
@@ -20,11 +21,55 @@ def Partita_WeightOp : Op<Partita_Dialect, "weight", [Pure]> {
     ```mlir
     %w = partita.weight "layers.0.weight" : tensor<64x32xf32>
     ```
+
+    One that any function updates, or that has the attribute `partita.mutable`,
+    is never frozen.
   }];
   let arguments = (ins StrAttr:$name);
   let results = (outs Partita_Tensor:$result);
   let assemblyFormat = "$name attr-dict `:` type($result)";
   let hasVerifier = 1;
+}
+
+def Partita_GlobalOp
+    : Op<Partita_Dialect, "global", [HasParent<"::mlir::ModuleOp">, Symbol]> {
+  let summary = "A named tensor that keeps its value from call to call";
+  let description = [{
+    All functions of the module share it, and each session has its own. It starts
+    as zeros, as the given value, or as the checkpoint's tensor of its name.
+
+    ```mlir
+    partita.global @"cache.0.keys" : tensor<1x2x64x8xf32>
+    partita.global @count = dense<1> : tensor<i64>
+    partita.global @"bn.running_mean" from_weights : tensor<8xf32>
+    ```
+
+    Its type or the device map places it, as for a weight, but it is never
+    offloaded. If no key but the empty one covers it, it lives where it is used.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name,
+                       TypeAttrOf<Partita_Tensor>:$type,
+                       OptionalAttr<ElementsAttr>:$value,
+                       UnitAttr:$from_weights);
+  let assemblyFormat = [{
+    $sym_name (`from_weights` $from_weights^)? attr-dict
+    `` custom<Initial>($value, $type)
+  }];
+  let hasVerifier = 1;
+}
+
+def Partita_ReadOp
+    : Partita_Op<"read", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "The value that a global has when the call starts";
+  let description = [{
+    ```mlir
+    %old = partita.read @count : tensor<i64>
+    partita.update %old with %new : tensor<i64>, tensor<i64>
+    ```
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$global);
+  let results = (outs Partita_Tensor:$result);
+  let assemblyFormat = "$global attr-dict `:` type($result)";
 }
 
 def Partita_ConstantOp : Partita_Op<"constant"> {
@@ -105,7 +150,7 @@ def Partita_MaterializeOp
 }
 
 def Partita_UpdateOp : Op<Partita_Dialect, "update"> {
-  let summary = "Writes a value back to an input or a weight";
+  let summary = "Writes a value back to an input, a weight or a global";
   let description = [{
     The target holds the value once the call ends; until then, every op sees what
     the target held at the start. A scatter into the target, or elementwise work

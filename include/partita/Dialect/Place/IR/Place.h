@@ -21,10 +21,22 @@
 
 namespace mlir::partita::place {
 
-/// On a weight: the dimension along which to split it, if it lands on a mesh.
+/// On a weight, a global, an argument or a result that lands on a mesh: the
+/// dimension along which it rests split, -1 for replicas, or "auto".
 constexpr StringLiteral kSplitAttrName = "place.split";
-/// On a weight that is part of the stored one: [dimension, index, count].
+/// Beside that: an earlier program chose the split, rather than the user.
+constexpr StringLiteral kHeldAttrName = "place.held";
+/// On one device's part of any of those: [dimension, index, count].
 constexpr StringLiteral kShardAttrName = "place.shard";
+/// On an argument or a result: which of the caller's it is, or is a part of.
+constexpr StringLiteral kPositionAttrName = "place.position";
+
+/// The `place.shard` of the part that `rank` holds; null if that is the whole.
+/// At most one axis may split the tensor.
+DenseI64ArrayAttr getShard(OnAttr placement, size_t rank);
+
+/// Whether `op` is a collective among processes.
+bool spansProcesses(Operation *op);
 
 /// The attributes in a tensor's encoding, which is absent, one, or a list.
 SmallVector<Attribute, 2> getEncodingParts(RankedTensorType type);

@@ -52,39 +52,42 @@ def Place_TransferOp : Place_Op<"transfer", [Pure]> {
   let hasFolder = 1;
 }
 
-def Place_CollectiveOp : Place_Op<"collective", [Pure]> {
-  let summary = "Exchanges tensors among devices";
+def Place_CollectiveOp : Place_Op<"collective",
+    [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "Exchanges tensors along an axis of devices or of processes";
   let description = [{
     What a transfer within a mesh becomes once each device has its own tensors.
-    There is an input and a result on each device, in the order of their ranks.
+    There is an input and a result on each device along the axis, in order.
 
     - `all_reduce` gives each the sum of the inputs.
     - `all_gather` gives each the inputs, stacked along a new first dimension.
     - `reduce_scatter` takes such stacks, and gives each its row of their sum.
-  }];
-  let arguments = (ins Place_CollectiveKind:$kind,
-                       Variadic<AnyRankedTensor>:$inputs);
-  let results = (outs Variadic<AnyRankedTensor>:$outputs);
-  let assemblyFormat =
-      "$kind $inputs attr-dict `:` functional-type(operands, results)";
-  let hasVerifier = 1;
-}
 
-// Not pure: the other processes wait for it.
-def Place_AllReduceOp : Place_Op<"all_reduce"> {
-  let summary = "Sums a tensor over the processes that run the program";
-  let description = [{
-    The collective of data parallelism. Each process must run the same
-    all-reduces, in the same order and on the same logical devices. Those that
-    follow one another are sent in buckets, while the ops after them run.
+    With `processes`, the axis runs through the processes that run the program,
+    each of which has one input. Only `all_reduce` is possible there. Each
+    process must run the same ones, in the same order and on the same logical
+    devices. Those that follow one another are sent in buckets, while the ops
+    after them run.
 
     ```mlir
-    %sum = place.all_reduce %gradient : tensor<8xf32> to tensor<8xf32>
+    %sums:2 = place.collective all_reduce over "tp" %a, %b
+        : (!on0, !on1) -> (!on0, !on1)
+    %sum = place.collective all_reduce over "dp" processes %gradient
+        : (tensor<8xf32>) -> tensor<8xf32>
     ```
+
+    Without `over`, the axis is `tp`. The second has the short form
+    `place.all_reduce %gradient : tensor<8xf32> to tensor<8xf32>`.
   }];
-  let arguments = (ins AnyRankedTensor:$input);
-  let results = (outs AnyRankedTensor:$result);
-  let assemblyFormat = "$input attr-dict `:` type($input) `to` type($result)";
+  let arguments = (ins Place_CollectiveKind:$kind,
+                       DefaultValuedStrAttr<StrAttr, "tp">:$axis,
+                       UnitAttr:$spans_processes,
+                       Variadic<AnyRankedTensor>:$inputs);
+  let results = (outs Variadic<AnyRankedTensor>:$outputs);
+  let assemblyFormat = [{
+    $kind (`over` $axis^)? (`processes` $spans_processes^)? $inputs attr-dict
+    `:` functional-type(operands, results)
+  }];
   let hasVerifier = 1;
 }
 

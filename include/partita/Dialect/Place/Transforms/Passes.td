@@ -30,7 +30,8 @@ def PropagatePass : Place_Pass<"place-propagate", "::mlir::ModuleOp"> {
     else where the map puts the module named in its location; else where its
     newest operand is; else where it is first used; else on `gpu 0`. Views, and
     values that need no data, such as masks, are made again wherever they are
-    used. What is already placed stays.
+    used. What is already placed stays. A weight or a global has one home in all
+    functions, and a global that only the empty key covers lives where it is used.
 
     Each use of an offloaded weight gets a transfer of its own, so that the
     weight leaves the device in between. Do not run CSE after this pass.
@@ -48,7 +49,8 @@ def MicrobatchPass : Place_Pass<"place-microbatch", "::mlir::func::FuncOp"> {
     that it reaches is repeated for each part, one whole part after another, so
     that devices work on different parts at once. Reductions over the batch are
     combined part by part; one whose result feeds back into the rows is an
-    error, unless it needs only integer inputs, as a count of labels does.
+    error, unless it needs only integer inputs, as a count of labels does. A
+    function with the attribute `partita.no_batch` is left alone.
   }];
   let options = [Option<"count", "count", "int64_t", "1", "How many parts">];
 }
@@ -63,21 +65,25 @@ def InterleavePass : Pass<"place-interleave", "::mlir::func::FuncOp"> {
   }];
 }
 
-def ShardPass : Place_Pass<"place-shard", "::mlir::func::FuncOp"> {
+def ShardPass : Place_Pass<"place-shard", "::mlir::ModuleOp"> {
   let summary = "Decides how each op on a mesh is split over its devices";
   let description = [{
-    An op is split in the way that its operands are. If no weight is declared
-    split, by its type or by a `place.split` attribute, a product of a whole
-    input and a weight is split by columns. A split that an op cannot keep, and
-    a partial sum, are followed by a transfer.
+    Along each axis, an op is split in the way that its operands are. If no
+    weight is declared split, by its type or by a `place.split` attribute, a
+    product of a whole input and a weight is split by columns along `tp`. A split
+    that an op cannot keep, and a partial sum, are followed by a transfer.
+
+    Weights and globals that declare nothing, and arguments that declare "auto",
+    are split as their first use needs, and alike in all functions.
   }];
 }
 
 def PartitionPass : Place_Pass<"place-partition", "::mlir::func::FuncOp"> {
   let summary = "Turns each op on a mesh into one for each of its devices";
   let description = [{
-    A transfer within a mesh becomes a collective or a slice. Inputs and results
-    are whole, and on the mesh's first device.
+    A transfer within a mesh becomes collectives and slices. An argument or a
+    result with `place.split` becomes one for each device; any other is whole,
+    and on the mesh's first device.
   }];
 }
 
