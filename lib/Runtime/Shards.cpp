@@ -15,10 +15,14 @@
 namespace partita::runtime {
 
 void Shards::Runs::gather(const char *first, char *destination) const {
-  for (int64_t run = 0; run < count; ++run)
-    std::memcpy(destination + run * bytes, first + run * pitch, bytes);
-  if (isMapped)
-    dropMappedPages(first, (count - 1) * pitch + bytes);
+  constexpr int64_t pieceBytes = 4 << 20;
+  int64_t runsInPiece = std::max<int64_t>(1, pieceBytes / pitch);
+  readInPieces(
+      first, (count - 1) * pitch + bytes, runsInPiece * pitch, isMapped,
+      [&](int64_t offset, int64_t size) {
+        for (int64_t run = offset / pitch; run * pitch < offset + size; ++run)
+          std::memcpy(destination + run * bytes, first + run * pitch, bytes);
+      });
 }
 
 Shards::Shards(const Function &function)

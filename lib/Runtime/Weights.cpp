@@ -121,13 +121,12 @@ Memory Weights::copy(const Request &request, uint32_t block) {
     source = gathered.get();
   }
   constexpr int64_t pieceBytes = 16 << 20;
-  for (int64_t offset = 0; offset < bytes; offset += pieceBytes) {
-    int64_t size = std::min(pieceBytes, bytes - offset);
-    devices.getPlatform().write(device, result.get() + offset, source + offset,
-                                size);
-    if (tensor.memory == PartitaMemoryMappedFile)
-      dropMappedPages(source + offset, size);
-  }
+  readInPieces(source, bytes, pieceBytes,
+               tensor.memory == PartitaMemoryMappedFile,
+               [&](int64_t offset, int64_t size) {
+                 devices.getPlatform().write(device, result.get() + offset,
+                                             source + offset, size);
+               });
   return result;
 }
 

@@ -47,17 +47,15 @@ const Event *HostRoute::copy(CurrentGpu &current, const Stream &stream,
     stream.wait(current, read);
     return &read;
   }
-  for (int64_t offset = 0; offset < bytes; offset += chunkBytes) {
-    int64_t size = std::min(chunkBytes, bytes - offset);
-    const PinnedRing::Chunk &chunk = ring.next();
-    api.eventSynchronize(chunk.drained.get());
-    std::memcpy(chunk.memory.get(), source + offset, size);
-    if (isMapped)
-      dropMappedPages(source + offset, size);
-    api.memcpyHtoDAsync(destination + offset, chunk.memory.get(), size,
-                        receiver.use(current));
-    receiver.record(current, chunk.drained);
-  }
+  readInPieces(source, bytes, chunkBytes, isMapped,
+               [&](int64_t offset, int64_t size) {
+                 const PinnedRing::Chunk &chunk = ring.next();
+                 api.eventSynchronize(chunk.drained.get());
+                 std::memcpy(chunk.memory.get(), source + offset, size);
+                 api.memcpyHtoDAsync(destination + offset, chunk.memory.get(),
+                                     size, receiver.use(current));
+                 receiver.record(current, chunk.drained);
+               });
   stream.wait(current, receiver.mark(current));
   return nullptr;
 }

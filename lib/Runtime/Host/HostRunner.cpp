@@ -25,7 +25,7 @@
 namespace partita::runtime {
 namespace {
 
-constexpr int64_t copyTaskBytes = 256 << 10;
+constexpr int64_t copyTaskBytes = 256 << 10, mappedPieceBytes = 2 << 20;
 
 struct alignas(cacheLineSize) Queue {
   /// Tasks are numbered on from step to step, so that a thread with a stale
@@ -69,7 +69,10 @@ private:
   void finishStep(Queue &queue);
   /// Runs the sums over processes, each once its lane has come to it.
   void sumOverProcesses() noexcept;
-  void dropIfMapped(uint32_t buffer, int64_t offset, int64_t bytes) const;
+  /// Whether a buffer is a weight whose pages should not stay resident.
+  bool isStreamedFromFile(uint32_t buffer) const;
+  /// Applies `advise` to the pages of such weights that a step reads.
+  void adviseMapped(uint32_t index, void (MappedPages::*advise)() const) const;
   void reserveScratch(int64_t bytes);
   double getTime() const;
 
@@ -91,6 +94,7 @@ private:
   const Invocation *invocation = nullptr;
   ThreadPool *pool = nullptr;
   unsigned threadLimit = 1;
+  bool hasMappedWeights = false;
   std::exception_ptr failure;
   std::atomic<bool> hasFailed = false;
   std::chrono::steady_clock::time_point startTime;
@@ -129,31 +133,51 @@ void HostRunner::runTasks(const Queue &queue, int64_t first, int64_t end,
     return;
   }
   const format::CopyT &copy = *step.format->action.AsCopy();
-  int64_t offset = first * copyTaskBytes;
-  std::memcpy(invocation->getAddress(copy.destination) +
-                  planned.destinationOffset + offset,
-              invocation->getAddress(copy.source) + planned.sourceOffset +
-                  offset,
-              std::min(end * copyTaskBytes, planned.bytes) - offset);
+  char *destination =
+      invocation->getAddress(copy.destination) + planned.destinationOffset;
+  const char *source =
+      invocation->getAddress(copy.source) + planned.sourceOffset;
+  int64_t last = std::min(end * copyTaskBytes, planned.bytes);
+  // A large weight should not be resident beside the whole of its copy.
+  bool drops =
+      planned.bytes > mappedPieceBytes && isStreamedFromFile(copy.source);
+  int64_t pieceBytes = drops ? mappedPieceBytes : last;
+  for (int64_t offset = first * copyTaskBytes; offset < last;
+       offset += pieceBytes) {
+    int64_t size = std::min(pieceBytes, last - offset);
+    std::memcpy(destination + offset, source + offset, size);
+    if (drops && size == pieceBytes)
+      MappedPages(source + offset, size).drop();
+  }
 }
 
-void HostRunner::dropIfMapped(uint32_t buffer, int64_t offset,
-                              int64_t bytes) const {
+bool HostRunner::isStreamedFromFile(uint32_t buffer) const {
   const Function::External *external = function.getExternal(buffer);
-  if (external && (external->isOffloaded() || !external->usedByCalls) &&
-      external->getArgument(invocation->call).memory == PartitaMemoryMappedFile)
-    dropMappedPages(invocation->getAddress(buffer) + offset, bytes);
+  return external && (external->isOffloaded() || !external->usedByCalls) &&
+         external->getArgument(invocation->call).memory ==
+             PartitaMemoryMappedFile;
+}
+
+void HostRunner::adviseMapped(uint32_t index,
+                              void (MappedPages::*advise)() const) const {
+  if (!hasMappedWeights)
+    return;
+  auto visit = [&](uint32_t buffer, int64_t offset, int64_t bytes) {
+    if (isStreamedFromFile(buffer))
+      (MappedPages(invocation->getAddress(buffer) + offset, bytes).*advise)();
+  };
+  const format::ActionUnion &action = function.steps[index].format->action;
+  const Plan &plan = invocation->plan;
+  if (const format::CopyT *copy = action.AsCopy())
+    return visit(copy->source, plan.steps[index].sourceOffset,
+                 plan.steps[index].bytes);
+  for (uint32_t buffer : action.AsLaunch()->buffers)
+    visit(buffer, 0, plan.buffers[buffer].size);
 }
 
 void HostRunner::finishStep(Queue &queue) {
   const Function::Step &step = function.steps[queue.step];
-  const Plan &plan = invocation->plan;
-  if (const format::CopyT *copy = step.format->action.AsCopy())
-    dropIfMapped(copy->source, plan.steps[queue.step].sourceOffset,
-                 plan.steps[queue.step].bytes);
-  else
-    for (uint32_t buffer : step.format->action.AsLaunch()->buffers)
-      dropIfMapped(buffer, 0, plan.buffers[buffer].size);
+  adviseMapped(queue.step, &MappedPages::endReading);
   if (!invocation->times.empty())
     invocation->times[queue.step].end = getTime();
   queue.step = step.next;
@@ -169,6 +193,7 @@ void HostRunner::offer(Queue &queue) {
     for (size_t buffer = 0; buffer < launch->buffers.size(); ++buffer)
       queue.buffers[buffer] = invocation->getArgument(step, buffer);
   }
+  adviseMapped(queue.step, &MappedPages::beginReading);
   queue.firstTask = queue.offered;
   queue.offered = queue.firstTask + tasks;
   // This thread goes on to claim tasks, so a single one needs no other.
@@ -304,6 +329,9 @@ void HostRunner::run(const Invocation &invocation) {
   if (requestedThreads)
     threadLimit = std::min(threadLimit, requestedThreads);
   reserveScratch(invocation.plan.maxScratch);
+  hasMappedWeights = std::ranges::count(
+      std::span(invocation.call.weights, function.getWeights().size()),
+      PartitaMemoryMappedFile, &PartitaTensor::memory);
   for (size_t output = 0;
        invocation.isMain() && output < function.getOutputs().size(); ++output) {
     size_t block = function.getInputs().size() + output;

@@ -179,15 +179,41 @@ TEST_P(ExecutionTest, StreamsOffloadedWeightsAndDropsTheirPages) {
   call.call.symbols = call.sizes.data();
   ASSERT_EQ(loaded.run(call), "");
   EXPECT_TRUE(y == values);
-  // The system maps a few neighbours along with each page that is read.
-  EXPECT_LT(countResidentPages(mapped, bytes) * sysconf(_SC_PAGESIZE),
-            bytes / 10);
+  EXPECT_EQ(countResidentPages(mapped, bytes), 0U);
   EXPECT_EQ(loaded.get(1, PartitaStatisticOffloadBytes),
             static_cast<int64_t>(bytes));
   EXPECT_EQ(loaded.get(1, PartitaStatisticStreamedBytes),
             static_cast<int64_t>(bytes));
   EXPECT_EQ(loaded.get(1, PartitaStatisticWeightBytes), 0);
   EXPECT_EQ(loaded.get(1, PartitaStatisticTransfers), 0);
+  munmap(mapped, bytes);
+  std::fclose(file);
+}
+
+/// The system maps the neighbours of each page that is read, if it may.
+TEST_P(ExecutionTest, LeavesNoPageOfAWritablePrivateMappingResident) {
+  constexpr size_t size = 5000, weightCount = 20;
+  Vector values = count(size * (2 * weightCount + 1)), y(size);
+  size_t bytes = values.size() * sizeof(float);
+  FILE *file = std::tmpfile();
+  ASSERT_EQ(write(fileno(file), values.data(), bytes),
+            static_cast<ssize_t>(bytes));
+  auto *mapped = static_cast<float *>(mmap(
+      nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE, fileno(file), 0));
+
+  ProgramBuilder b(GetParam(), 1);
+  uint32_t output = b.output(0);
+  Call::Vectors weights;
+  for (size_t weight = 0; weight < weightCount; ++weight) {
+    b.copy({0}, b.weight(std::to_string(weight), PARTITA_OFFLOADED), output);
+    weights.emplace_back(mapped + (2 * weight + 1) * size, size);
+  }
+  Call call({}, {y}, weights, PartitaMemoryMappedFile);
+  call.tensors.front().memory = PartitaMemoryDevice;
+  call.call.symbols = call.sizes.data();
+  ASSERT_EQ(Loaded(b).run(call), "");
+  EXPECT_TRUE(y == count(size, (2 * weightCount - 1) * size));
+  EXPECT_EQ(countResidentPages(mapped, bytes), 0U);
   munmap(mapped, bytes);
   std::fclose(file);
 }
