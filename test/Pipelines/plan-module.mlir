@@ -1,4 +1,4 @@
-// DEFINE: %{plan} = partita-opt %s --place-choose-map=
+// DEFINE: %{plan} = partita-opt %s --partita-graph-pipeline --place-choose-map=
 // DEFINE: %{small} = device-map=auto sizes={"n":1}
 
 // Each weight takes 64 KiB and the global 16 KiB. The shared weight counts once.
@@ -35,6 +35,22 @@
 // RUN: not %{plan}'%{small} placed={"shared":3}' 2>&1 | FileCheck %s --check-prefix=OUTSIDE
 // OUTSIDE: option 'placed' puts "shared.weight" on device 3, which the plan may not use
 
+// The C API gives the map with a key for each weight, and the same placement follows from it.
+// DEFINE: %{api} = %python %S/Inputs/plan.py %s 'sizes={"n":1}'
+// RUN: %{api} 'max-memory={"1":"150KiB"}' > %t.json && FileCheck %s --check-prefix=JSON < %t.json
+// JSON: {"shared":1,"encoder":"offload:1","decoder":"offload:1",
+// JSON-SAME: "shared.weight":1,"encoder.weight":"offload:1","unused":"offload:1","decoder.weight":"offload:1"}
+// RUN: partita-opt %s --partita-graph-pipeline --partita-place-pipeline='%{small} max-memory={"1":"150KiB"}' \
+// RUN:   | grep -v '^ *"' > %t.planned
+// RUN: xargs -0 -I MAP partita-opt %s --partita-graph-pipeline --partita-place-pipeline=device-map=MAP < %t.json \
+// RUN:   | grep -v '^ *"' | diff - %t.planned
+
+// RUN: %{api} 'max-memory={"0":1000}' 2>&1 | FileCheck %s --check-prefix=TOO-SMALL
+// TOO-SMALL: code 2
+// RUN: %{api} 'device-map={"":0}' 2>&1 | FileCheck %s --check-prefix=INVALID
+// INVALID: code 1
+// INVALID: to plan, option 'device-map' must be auto, balanced, balanced_low_0 or sequential
+
 !rows = tensor<?x128xf32, #partita.sizes<n>>
 !w = tensor<128x128xf32>
 partita.global @cache : tensor<32x128xf32>
@@ -42,6 +58,7 @@ partita.global @cache : tensor<32x128xf32>
 func.func @encode(%x: !rows) -> !rows attributes {partita.symbols = #partita.symbols<n>} {
   %shared = partita.weight "shared.weight" : !w
   %own = partita.weight "encoder.weight" : !w
+  %unused = partita.weight "unused" : !w
   %0 = partita.matmul %x, %shared : (!rows, !w) -> !rows
   %1 = partita.matmul %0, %own : (!rows, !w) -> !rows
   return %1 : !rows

@@ -84,8 +84,14 @@ private:
 void UnitFinder::addWeight(Operation *weight) {
   StringRef name = *getWeightName(weight);
   Value value = weight->getResult(0);
-  if (place::getPlacement(value.getType()) || owners.contains(name))
+  if (place::getPlacement(value.getType()))
     return;
+  // What a function writes cannot be offloaded either.
+  bool isWritten = getUpdatedValue(value) != nullptr;
+  if (auto known = owners.find(name); known != owners.end()) {
+    units[known->second].isTrained |= isWritten;
+    return;
+  }
   // An optimiser's state is named after its weight, as in "fc.weight.exp_avg".
   auto owner = owners.find(place::getParentName(name));
   place::OnAttr pin = pins.lookup(name);
@@ -105,6 +111,7 @@ void UnitFinder::addWeight(Operation *weight) {
   owners[name] = index;
   Unit &unit = units[index];
   unit.pin = pin;
+  unit.isTrained |= isWritten;
   unit.weights.push_back(name);
   unit.weightBytes += getBytes(value, weight);
   if (auto copies = trained.find(name.str()); copies != trained.end()) {

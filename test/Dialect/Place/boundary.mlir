@@ -122,6 +122,29 @@ func.func @training_step(%x: tensor<4x8xf32> {place.split = -1}) {
 
 // -----
 
+!w = tensor<4x4xf32>
+
+// Weights of one shape share a learning rate, but not their split.
+// CHECK-LABEL: @shared_rate
+// CHECK-NOT: place.{{transfer|collective}}
+// CHECK: return
+func.func @shared_rate(%rate: tensor<f32> {place.split = -1}) {
+  %rows = partita.weight "rows" {place.split = 0} : !w
+  %columns = partita.weight "columns" {place.split = 1} : !w
+  %whole = partita.weight "whole" : !w
+  %0 = partita.broadcast %rate dims [] : tensor<f32> to !w
+  %decay = partita.neg %0 : !w
+  %1 = partita.mul %decay, %rows : !w
+  %2 = partita.mul %decay, %columns : !w
+  %3 = partita.mul %decay, %whole : !w
+  partita.update %rows with %1 : !w, !w
+  partita.update %columns with %2 : !w, !w
+  partita.update %whole with %3 : !w, !w
+  return
+}
+
+// -----
+
 // CHECK-LABEL: @held_weights_leave_pairing_on
 // CHECK: partita.weight "held" {place.shard = array<i64: 0, 0, 2>}
 // CHECK: partita.weight "new" {place.shard = array<i64: 1, 0, 2>}

@@ -81,7 +81,10 @@ Value Sharder::get(Value value, ArrayRef<int64_t> spread) {
   if (Value known = made.lookup({value, type}))
     return known;
   Operation *op = value.getDefiningOp();
-  if (splits.isPliable(value) && !isa<WeightOp>(op)) {
+  // A broadcast's input is the smaller thing to cut or to move.
+  if (splits.isPliable(value)
+          ? !isa<WeightOp>(op)
+          : isa_and_present<BroadcastOp>(op) && value.getType() != type) {
     Cut cut(op, spread);
     SmallVector<Value> operands;
     for (auto [operand, needed] : llvm::zip(op->getOperands(), cut.operands))

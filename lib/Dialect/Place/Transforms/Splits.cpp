@@ -129,7 +129,8 @@ void Splits::wish(Value value, ArrayRef<int64_t> spread,
   SmallVector<std::pair<Value, Spread>> work = {{value, Spread(spread)}};
   while (!work.empty()) {
     auto [next, wanted] = work.pop_back_val();
-    if (isWhole(wanted) || (!passesSharedValues && !next.hasOneUse()) ||
+    if (isWhole(wanted) || repeated.contains(next) ||
+        (!passesSharedValues && !next.hasOneUse()) ||
         !wishes.try_emplace(next, wanted).second)
       continue;
     if (open.contains(next))
@@ -199,8 +200,7 @@ Cut Splits::choose(Operation *op) const {
 bool Splits::floats(Operation *op) const {
   auto isFloating = [&](Value value) { return floating.contains(value); };
   auto suitsAnySplit = [&](Value value) {
-    return isFloating(value) || value.getDefiningOp<BroadcastOp>() ||
-           (isPliable(value) && !pliable.lookup(value));
+    return isFloating(value) || repeated.contains(value);
   };
   return llvm::any_of(op->getOperands(), isFloating) &&
          (isPliable(op->getResult(0)) ||
@@ -226,7 +226,8 @@ void Splits::noteUse(OpOperand &operand, const Cut &cut) {
       (isLight(op) || isa<ConcatOp>(op) ||
        (isa<ScatterOp>(op) && findCacheOperand(op) == &operand)) &&
       llvm::all_of(op->getOperands(), [&](Value other) {
-        return !op->hasTrait<Pointwise>() || other == value || isPliable(other);
+        return !op->hasTrait<Pointwise>() || other == value ||
+               repeated.contains(other);
       }))
     caches.try_emplace(op->getResult(0), cache);
 }
@@ -296,6 +297,12 @@ void Splits::addSource(Value source) {
 
 Splits::Splits(func::FuncOp func, bool findsPairs, DenseSet<Value> open)
     : func(func), findsPairs(findsPairs), open(std::move(open)) {
+  for (Operation &op : func.getOps())
+    if (isa<BroadcastOp>(op) ||
+        (isLight(&op) && llvm::all_of(op.getOperands(), [&](Value operand) {
+           return repeated.contains(operand);
+         })))
+      repeated.insert(op.getResult(0));
   for (Value argument : func.getArguments())
     addSource(argument);
   for (Operation &op : func.getOps())

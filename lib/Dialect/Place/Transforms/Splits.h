@@ -88,6 +88,9 @@ private:
   DenseMap<Value, Spread> wishes;
   /// Open sources, and cheap ops on them whose split is as open.
   DenseSet<Value> floating;
+  /// Broadcasts, and cheap ops on them alone. Tensors of one shape share these,
+  /// however each is split, so they take no wishes.
+  DenseSet<Value> repeated;
   /// For each pliable value, whether a weight is behind it.
   DenseMap<Value, bool> pliable;
   /// For each view or later version of state that may be large, that source.
