@@ -11,6 +11,7 @@
 #include "Runtime/Trace.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace partita::runtime {
 using format::BufferKind;
@@ -37,6 +38,8 @@ struct Executable::Frame {
   /// By device: what the parameters hold, the size of the arena, and what the
   /// memory limit leaves.
   std::vector<int64_t> heldBytes, arenaBytes, spareBytes;
+  /// The parameters' epoch when the plan was measured, or 0.
+  uint64_t epoch = 0;
   bool hasClaimed = false;
   std::vector<int32_t> statuses;
   CallReport report;
@@ -130,8 +133,10 @@ void Executable::equip(Frame &frame) {
 void Executable::budget(Frame &frame) {
   Plan &plan = frame.plan;
   CallReport &report = frame.report;
-  frame.hasClaimed =
-      weights.getTenant().measure(plan.blockSizes, frame.heldBytes);
+  if (uint64_t epoch = parameters->getEpoch();
+      std::exchange(frame.epoch, epoch) != epoch)
+    frame.hasClaimed =
+        weights.getTenant().measure(plan.blockSizes, frame.heldBytes);
   report.statistics = plan.statistics;
   report.refusals = plan.refusals;
   report.cramped.clear();
@@ -263,7 +268,8 @@ void Executable::run(const PartitaCall &given) {
   frame->call = &frame->shards.select(given, frame->shapes.getValues(),
                                       devices.sharesHostMemory());
   frame->shapes.checkTensors(*frame->call);
-  frame->plan.update(frame->shapes);
+  if (frame->plan.update(frame->shapes))
+    frame->epoch = 0;
   if (!frame->runner)
     equip(*frame);
   budget(*frame);

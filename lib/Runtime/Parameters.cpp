@@ -35,6 +35,7 @@ Parameters::Tenant::Tenant(Parameters &parameters,
 Parameters::Tenant::~Tenant() {
   std::lock_guard lock(parameters.mutex);
   std::erase(parameters.tenants, this);
+  ++parameters.epoch;
   for (auto [entry, block] : accounts) {
     Account &account = entry->second;
     if (hasClaimed && --account.claims == 0)
@@ -69,6 +70,7 @@ void Parameters::Tenant::claim(std::span<const int64_t> blockSizes) {
     account.claims += !hasClaimed;
   }
   hasClaimed = true;
+  ++parameters.epoch;
 }
 
 std::shared_ptr<const Binding> Parameters::Tenant::getBinding() const {

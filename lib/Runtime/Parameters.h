@@ -11,6 +11,7 @@
 #include "Runtime/Devices.h"
 #include "Runtime/Shards.h"
 
+#include <atomic>
 #include <map>
 #include <set>
 
@@ -115,6 +116,8 @@ public:
   /// Frees the forms made from a weight, or all if `name` is null.
   void invalidate(const char *name);
   int64_t getBytes(int32_t device) const;
+  /// Never 0. While it stays, so does what tenants measure at the same sizes.
+  uint64_t getEpoch() const { return epoch; }
 
 private:
   std::shared_ptr<Devices> devices;
@@ -127,6 +130,7 @@ private:
   Accounts accounts;
   /// By device.
   std::vector<int64_t> totals;
+  std::atomic<uint64_t> epoch = 1;
 
 public:
   /// For the session, which keeps the weights that it has loaded here.

@@ -264,9 +264,9 @@ void Plan::countSteps() {
   }
 }
 
-void Plan::update(const Shapes &shapes) {
+bool Plan::update(const Shapes &shapes) {
   if (planned && plannedSymbols == shapes.getSymbols())
-    return;
+    return false;
   planned = false;
   const ExprValues &values = shapes.getValues();
   planBlocks(values);
@@ -290,6 +290,7 @@ void Plan::update(const Shapes &shapes) {
   countSteps();
   plannedSymbols = shapes.getSymbols();
   planned = true;
+  return true;
 }
 
 } // namespace partita::runtime

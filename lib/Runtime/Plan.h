@@ -69,7 +69,8 @@ public:
   /// `libraries` is by device, or empty.
   Plan(const Function &function, std::span<const Library> libraries);
 
-  void update(const Shapes &shapes);
+  /// Returns whether anything has changed.
+  bool update(const Shapes &shapes);
   const std::vector<int64_t> &getSymbols() const { return plannedSymbols; }
   /// Returns null for a step that no library may take.
   const LibraryStep *getProduct(uint32_t step) const {

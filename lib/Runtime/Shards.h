@@ -37,6 +37,7 @@ public:
   const PartitaCall &select(const PartitaCall &call, const ExprValues &values,
                             bool devicesShareHostMemory);
 
+  bool hasSplitWeights() const { return anySplit; }
   /// Describes a weight of the last call.
   const Runs &getRuns(uint32_t weight) const { return runs[weight]; }
 

@@ -77,9 +77,15 @@ Form::Source Weights::describe(const Request &request, uint32_t block) const {
 
 bool Weights::serves(const Binding &binding, const Request &request) const {
   const std::vector<int64_t> &sizes = request.plan.blockSizes;
-  auto isPresent = [&](uint32_t block) {
-    return isKept(request, block) == (binding.forms[block] != nullptr);
+  // Steady calls check every weight, so this starts with what is cheap.
+  uint32_t first = *getWeightBlocks(function).begin();
+  auto isMissing = [&](uint32_t block) {
+    return request.call.weights[block - first].memory != PartitaMemoryDevice &&
+           !binding.forms[block] && isKept(request, block);
   };
+  if ((!sharesHostMemory || request.shards.hasSplitWeights()) &&
+      std::ranges::any_of(getWeightBlocks(function), isMissing))
+    return false;
   auto isCurrent = [&](uint32_t block) {
     const Form::Identity &identity = binding.forms[block]->identity;
     return identity.version == request.call.weightsVersion &&
@@ -93,8 +99,7 @@ bool Weights::serves(const Binding &binding, const Request &request) const {
            request.shards.getRuns(index) == source.runs &&
            sizes[block] == source.bytes;
   };
-  return std::ranges::all_of(getWeightBlocks(function), isPresent) &&
-         std::ranges::all_of(binding.formedBlocks, isCurrent) &&
+  return std::ranges::all_of(binding.formedBlocks, isCurrent) &&
          std::ranges::all_of(binding.sources, isSame);
 }
 
@@ -132,9 +137,14 @@ Memory Weights::copy(const Request &request, uint32_t block) {
 
 void Weights::pointBlocks(const Request &request,
                           const Binding &binding) const {
-  for (size_t block = 0; block < function.externals.size(); ++block)
-    request.blocks[block] = static_cast<char *>(
-        function.externals[block].getArgument(request.call).data);
+  const PartitaCall &call = request.call;
+  char **next = request.blocks.data();
+  for (std::span tensors :
+       {std::span(call.inputs, function.getInputs().size()),
+        std::span(call.outputs, function.getOutputs().size()),
+        std::span(call.weights, function.getWeights().size())})
+    for (const PartitaTensor &tensor : tensors)
+      *next++ = static_cast<char *>(tensor.data);
   for (uint32_t block : binding.formedBlocks)
     request.blocks[block] = binding.forms[block]->memory.get();
 }

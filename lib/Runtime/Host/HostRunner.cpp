@@ -80,6 +80,8 @@ private:
   const HostKernels &kernels;
   const Channels channels;
   const unsigned requestedThreads;
+  /// The weights that are offloaded, or that only the `prepare` steps read.
+  std::vector<uint32_t> streamedWeights;
   std::vector<Queue> queues;
   std::vector<Device> devices;
   std::vector<std::atomic<bool>> events;
@@ -111,6 +113,9 @@ HostRunner::HostRunner(const Function &function, const HostKernels &kernels,
     queues[lane].buffers.resize(function.maxArguments);
     devices[function.lanes[lane].device].queues.push_back(&queues[lane]);
   }
+  for (const Function::External &weight : function.getWeights())
+    if (weight.isOffloaded() || !weight.usedByCalls)
+      streamedWeights.push_back(weight.index);
 }
 
 double HostRunner::getTime() const {
@@ -329,9 +334,9 @@ void HostRunner::run(const Invocation &invocation) {
   if (requestedThreads)
     threadLimit = std::min(threadLimit, requestedThreads);
   reserveScratch(invocation.plan.maxScratch);
-  hasMappedWeights = std::ranges::count(
-      std::span(invocation.call.weights, function.getWeights().size()),
-      PartitaMemoryMappedFile, &PartitaTensor::memory);
+  hasMappedWeights = std::ranges::any_of(streamedWeights, [&](uint32_t weight) {
+    return invocation.call.weights[weight].memory == PartitaMemoryMappedFile;
+  });
   for (size_t output = 0;
        invocation.isMain() && output < function.getOutputs().size(); ++output) {
     size_t block = function.getInputs().size() + output;
