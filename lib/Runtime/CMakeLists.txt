@@ -73,3 +73,5 @@ target_link_libraries(PartitaRuntime PRIVATE
 target_link_options(PartitaRuntime PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map
   LINKER:--gc-sections,-z,nodelete)
+
+add_subdirectory(Session)

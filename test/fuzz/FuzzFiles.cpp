@@ -9,9 +9,9 @@
 // An `Error` is a correct answer; anything else is a finding.
 
 #include "Runtime/ProgramReader.h"
+#include "Runtime/Session/Safetensors.h"
 #include "partita-run/InlineTensor.h"
 #include "partita-run/Npy.h"
-#include "partita-run/Safetensors.h"
 
 using namespace partita;
 using namespace partita::tools;

@@ -8,7 +8,7 @@
 #include "common/Compiler.h"
 
 #include "Runtime/Installation.h"
-#include "common/Json.h"
+#include "Runtime/Session/Json.h"
 #include "partita-c/compiler.h"
 
 #include <algorithm>
@@ -84,7 +84,7 @@ std::vector<Flag> CompileOptions::getFlags() {
   using Value = const std::string &;
   return {
       {"--chip", "CHIP",
-       "sm_80, sm_86, sm_89, sm_90 or sm_90a; for host, an LLVM CPU name",
+       "sm_80, sm_86, sm_89, sm_90a and so on; for host, an LLVM CPU name",
        [this](Value value) { chip = value; }},
       {"--device-map", "MAP",
        "a JSON file, or auto, balanced, balanced_low_0 or sequential",
@@ -108,14 +108,21 @@ std::vector<Flag> CompileOptions::getFlags() {
        [this](Value value) { tensorParallel = parseAtLeast(value, 1); }},
       {"--freeze", "", "weights never change, so they may be repacked",
        [this](Value) { freeze = true; }},
+      {"--no-freeze", "", "undo the --freeze that a .ptta was compiled with",
+       [this](Value) { freeze = false; }},
   };
 }
 
-bool CompileOptions::plansMap() const { return isStrategy(deviceMap); }
+bool CompileOptions::plansMap() const {
+  auto before = inherited.find("device-map");
+  return isStrategy(deviceMap.empty() && before != inherited.end()
+                        ? before->second
+                        : deviceMap);
+}
 
 bool CompileOptions::needsSource() const {
-  return !chip.empty() || !deviceMap.empty() || freeze || microbatches > 1 ||
-         tensorParallel > 1;
+  return !chip.empty() || !deviceMap.empty() || freeze == true ||
+         microbatches > 1 || tensorParallel > 1;
 }
 
 std::vector<int64_t> CompileOptions::getMemoryLimits(size_t count) const {
@@ -123,30 +130,32 @@ std::vector<int64_t> CompileOptions::getMemoryLimits(size_t count) const {
                                   : memoryLimits;
 }
 
-static std::vector<std::string> spellOptions(const CompileOptions &options) {
-  std::vector<std::string> spelled;
-  if (!options.target.empty())
-    spelled.push_back("target=" + options.target);
-  if (!options.chip.empty())
-    spelled.push_back("chip=" + options.chip);
-  if (!options.deviceMap.empty())
-    spelled.push_back("device-map=" + options.deviceMap);
-  if (options.deviceCount && (options.plansMap() || options.tensorParallel > 1))
-    spelled.push_back(concat("devices=", options.deviceCount));
-  if (options.plansMap() && !options.memoryLimits.empty()) {
+Settings CompileOptions::getSettings() const {
+  Settings settings = inherited;
+  if (!target.empty())
+    settings["target"] = target;
+  if (!chip.empty())
+    settings["chip"] = chip;
+  if (!deviceMap.empty())
+    settings["device-map"] = deviceMap;
+  if (deviceCount && (plansMap() || tensorParallel > 1))
+    settings["devices"] = concat(deviceCount);
+  if (plansMap() && !memoryLimits.empty()) {
+    int32_t count = 1;
+    if (settings.contains("devices"))
+      count = parseNumber<uint16_t>(settings["devices"]).value_or(1);
     nlohmann::json limits;
-    for (int64_t limit :
-         options.getMemoryLimits(std::max(options.deviceCount, 1)))
+    for (int64_t limit : getMemoryLimits(count))
       limits.emplace(concat(limits.size()), limit);
-    spelled.push_back("max-memory=" + limits.dump());
+    settings["max-memory"] = limits.dump();
   }
-  if (options.microbatches > 1)
-    spelled.push_back(concat("microbatches=", options.microbatches));
-  if (options.tensorParallel > 1)
-    spelled.push_back(concat("tensor-parallel=", options.tensorParallel));
-  if (options.freeze)
-    spelled.emplace_back("freeze=true");
-  return spelled;
+  if (microbatches)
+    settings["microbatches"] = concat(microbatches);
+  if (tensorParallel)
+    settings["tensor-parallel"] = concat(tensorParallel);
+  if (freeze)
+    settings["freeze"] = *freeze ? "true" : "false";
+  return settings;
 }
 
 static void *findInCompiler(const char *name) {
@@ -160,41 +169,49 @@ static void *findInCompiler(const char *name) {
 #define COMPILER_FUNCTION(name)                                                \
   reinterpret_cast<decltype(&name)>(findInCompiler(#name))
 
-static void printWarning(PartitaSeverity severity, const char *place,
-                         const char *message, void *) {
+static void collectWarning(PartitaSeverity severity, const char *place,
+                           const char *message, void *warnings) {
   if (severity == PartitaSeverityWarning)
-    std::fprintf(stderr, "%s%swarning: %s\n", place, *place ? ": " : "",
-                 message);
+    *static_cast<std::string *>(warnings) +=
+        concat(place, *place ? ": " : "", "warning: ", message, "\n");
 }
 
-Bytes compile(const Bytes &source, const std::string &name,
-              const CompileOptions &options) {
+Bytes Compiled::accept() const {
+  std::fputs(warnings.c_str(), stderr);
+  return program;
+}
+
+Compiled compile(const Bytes &source, const std::string &name,
+                 const CompileOptions &options) {
   Bytes text = withPlace(name, [&] {
     rejectPlaceholder(source.view);
     return decodeText(source);
   });
-  std::vector<std::string> spelled = spellOptions(options);
+  std::vector<std::string> spelled;
+  for (const auto &[key, value] : options.getSettings())
+    spelled.push_back(concat(key, "=", value));
   std::vector<const char *> pointers;
   for (const std::string &option : spelled)
     pointers.push_back(option.c_str());
 
+  std::string warnings;
   std::shared_ptr<PartitaCompilation> compilation(
-      COMPILER_FUNCTION(partitaCompile)(text.view.data(), text.view.size(),
-                                        name.c_str(), pointers.data(),
-                                        pointers.size(), printWarning, nullptr),
+      COMPILER_FUNCTION(partitaCompile)(
+          text.view.data(), text.view.size(), name.c_str(), pointers.data(),
+          pointers.size(), collectWarning, &warnings),
       COMPILER_FUNCTION(partitaCompilationDestroy));
   if (const char *error =
           COMPILER_FUNCTION(partitaCompilationGetError)(compilation.get())) {
     // The compiler has the map's text, but not its file's name.
     if (std::string_view(error).starts_with("error: the device map") &&
         !options.deviceMapName.empty())
-      failArgument(options.deviceMapName, ": ", error);
-    failArgument(error);
+      failArgument(warnings, options.deviceMapName, ": ", error);
+    failArgument(warnings, error);
   }
   size_t size = 0;
   const void *program =
       COMPILER_FUNCTION(partitaCompilationGetProgram)(compilation.get(), &size);
-  return {compilation, {static_cast<const char *>(program), size}};
+  return {{compilation, {static_cast<const char *>(program), size}}, warnings};
 }
 
 } // namespace partita::tools

@@ -11,14 +11,20 @@
 #include "common/Files.h"
 #include "common/Tool.h"
 
+#include <map>
+
 namespace partita::tools {
 
-/// Empty strings select the compiler's defaults.
+/// The compiler's options by key, as compiler.h lists them.
+using Settings = std::map<std::string, std::string>;
+
+/// Empty strings and zeros stand for flags that are not given.
 struct CompileOptions {
   /// The flags that set these, all but --target, whose default differs by tool.
   std::vector<Flag> getFlags();
 
-  /// Whether --device-map names a strategy, such as auto, and not a map.
+  Settings getSettings() const;
+  /// Whether the map is planned by a strategy, such as auto.
   bool plansMap() const;
   /// Whether any flag is set that only compiling can honour.
   bool needsSource() const;
@@ -29,8 +35,10 @@ struct CompileOptions {
   /// The value of --device-map, and the JSON or the strategy that it stands
   /// for.
   std::string deviceMapName, deviceMap;
-  bool freeze = false;
-  int32_t microbatches = 1, tensorParallel = 1;
+  std::optional<bool> freeze;
+  int32_t microbatches = 0, tensorParallel = 0;
+  /// What a program was compiled with before, which the flags override.
+  Settings inherited;
 
   /// Set by --devices without a value.
   bool listsDevices = false;
@@ -45,10 +53,19 @@ private:
   void parseDevices(std::string_view text);
 };
 
-/// Returns the .ptta for MLIR text or bytecode, and prints any warnings. The
-/// compiler is loaded only now, so that running a .ptta does not need it.
-Bytes compile(const Bytes &source, const std::string &name,
-              const CompileOptions &options);
+struct Compiled {
+  /// Prints the warnings, and returns the program.
+  Bytes accept() const;
+
+  /// The contents of a .ptta file.
+  Bytes program;
+  std::string warnings;
+};
+
+/// Takes MLIR text or bytecode. The compiler is loaded only now, so that
+/// running a .ptta does not need it.
+Compiled compile(const Bytes &source, const std::string &name,
+                 const CompileOptions &options);
 
 } // namespace partita::tools
 

@@ -12,8 +12,6 @@
 #include <cstdio>
 #include <cstring>
 #include <memory>
-#include <numeric>
-#include <utility>
 
 namespace partita::tools {
 
@@ -139,34 +137,6 @@ std::vector<std::string_view> split(std::string_view text,
     pieces.push_back(text.substr(start, end - start));
   }
   return pieces;
-}
-
-static size_t getEditDistance(std::string_view from, std::string_view to) {
-  std::vector<size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (char character : from) {
-    size_t diagonal = row[0]++;
-    for (size_t column = 1; column < row.size(); ++column)
-      diagonal = std::exchange(
-          row[column], std::min({row[column] + 1, row[column - 1] + 1,
-                                 diagonal + (character != to[column - 1])}));
-  }
-  return row.back();
-}
-
-std::string suggest(std::string_view name,
-                    const std::vector<std::string_view> &candidates) {
-  size_t best = name.size() / 3 + 2;
-  std::string suggestion;
-  for (std::string_view candidate : candidates) {
-    if (candidate.size() >= name.size() + best)
-      continue;
-    if (size_t distance = getEditDistance(name, candidate); distance < best) {
-      best = distance;
-      suggestion = concat("; did you mean '", candidate, "'?");
-    }
-  }
-  return suggestion;
 }
 
 } // namespace partita::tools

@@ -9,6 +9,7 @@
 #define TOOLS_COMMON_TOOL_H
 
 #include "Runtime/Error.h"
+#include "Runtime/Session/Suggestion.h"
 #include "Runtime/Units.h"
 
 #include <charconv>
@@ -72,10 +73,6 @@ Integer parseAtLeast(std::string_view text, Integer least) {
                  least < 0 ? "" : concat(" of at least ", least));
   return *value;
 }
-
-/// Returns "; did you mean 'x'?" for the nearest candidate, if one is near.
-std::string suggest(std::string_view name,
-                    const std::vector<std::string_view> &candidates);
 
 } // namespace partita::tools
 

@@ -5,8 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Runtime/ProgramReader.h"
-#include "common/Compiler.h"
+#include "common/Migration.h"
 
 using namespace partita::tools;
 
@@ -14,17 +13,16 @@ static constexpr std::string_view usage =
     "usage: partita-compile MODEL -o FILE [flags]\n\n"
     "Compiles MODEL, a .mlir file or \"-\", to a program. Given a .ptta, "
     "compiles\n"
-    "its embedded source again, by default for the same target.";
+    "its embedded source again, by default with the same target and flags.";
 
-/// Returns the source of a program, whose target and GPU become the defaults.
-static Bytes extractSource(std::string_view file, CompileOptions &options) {
-  partita::format::OriginT origin = readOrigin(file);
+/// A program's target, GPU and flags become the defaults. Its CPU does not.
+static void inherit(const Origin &origin, CompileOptions &options) {
   if (options.target.empty())
     options.target = origin.target;
   if (options.chip.empty() && options.target != "host" &&
       origin.target != "host")
     options.chip = origin.chip;
-  return Bytes::own(std::move(origin.source));
+  options.inherited = origin.settings;
 }
 
 static void compileFile(std::span<char *const> arguments) {
@@ -46,19 +44,19 @@ static void compileFile(std::span<char *const> arguments) {
     failArgument("give one model and -o FILE; see --help");
   if (options.listsDevices)
     failArgument("--devices needs a count, as in --devices=2");
+  checkWritable(output);
+
+  const std::string &name = paths->front();
+  Bytes file = readFile(name);
+  std::optional<Origin> origin;
+  if (isProgramFile(file, name))
+    inherit(origin.emplace(file, name), options);
   if (!options.memoryLimits.empty() && !options.plansMap())
     failArgument("--max-memory guides only a strategy such as "
                  "--device-map=auto; to limit calls, pass it to partita-run");
-  checkWritable(output);
-
-  std::string name = paths->front();
-  Bytes source = readFile(name);
-  if (looksLikeProgram(source.view) || hasExtension(name, ".ptta")) {
-    source =
-        withPlace(name, [&] { return extractSource(source.view, options); });
-    name += "(source)";
-  }
-  writeFiles({{output, {compile(source, name, options)}}});
+  Compiled compiled =
+      origin ? origin->compile(options) : compile(file, name, options);
+  writeFiles({{output, {compiled.accept()}}});
 }
 
 int main(int argc, char **argv) {

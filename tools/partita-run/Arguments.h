@@ -8,19 +8,23 @@
 #ifndef TOOLS_PARTITA_RUN_ARGUMENTS_H
 #define TOOLS_PARTITA_RUN_ARGUMENTS_H
 
+#include "Runtime/Session/Tensor.h"
+#include "partita-c/session.h"
 #include "partita-run/Options.h"
-#include "partita-run/Tensor.h"
 
 namespace partita::tools {
 
-/// Reads the inputs and weights that the command line names, and makes room for
-/// the results.
+/// The inputs that the command line names for one call, and room for results.
 class Arguments {
 public:
-  Arguments(PartitaExecutable *executable, const RunOptions &options);
+  /// Checks all that needs no file, so that no call runs ahead of a mistake.
+  Arguments(PartitaSession *session, const CallOptions &options);
   Arguments(const Arguments &) = delete;
 
-  const PartitaCall &getCall() const { return call; }
+  /// Reads the inputs. The files of earlier calls, which are not written yet,
+  /// stand in for those of their names.
+  void read(std::span<const OutputFile> earlier);
+  void run() const;
 
   /// Prints the results, unless --output says where to save them.
   void printResults() const;
@@ -35,18 +39,21 @@ private:
     std::vector<PartitaTensor> views;
   };
 
+  void checkInputCount() const;
   void checkOutputPaths() const;
   void setSymbols();
-  void readInputs();
-  void readWeights();
-  void allocateOutputs(PartitaExecutable *executable);
+  void allocateOutputs();
 
-  const PartitaSignature &signature;
-  const RunOptions &options;
-  List inputs, outputs, weights;
+  PartitaSession *session;
+  const CallOptions &options;
+  const PartitaSignature *signature = nullptr;
+  List inputs, outputs;
   std::vector<int64_t> symbols;
   PartitaCall call = {.structSize = sizeof(PartitaCall)};
 };
+
+/// Returns what the runtime takes for a tensor, which must outlive it.
+PartitaTensor getView(const Tensor &tensor);
 
 } // namespace partita::tools
 

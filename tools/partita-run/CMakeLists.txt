@@ -1,7 +1,13 @@
-add_library(PartitaTensorFiles STATIC
-  Checkpoint.cpp InlineTensor.cpp Npy.cpp QuantizedWeights.cpp Safetensors.cpp)
+add_library(PartitaTensorFiles STATIC InlineTensor.cpp Npy.cpp)
 target_link_libraries(PartitaTensorFiles PUBLIC PartitaToolSupport)
 
 add_executable(partita-run
-  Arguments.cpp Machine.cpp Options.cpp Profile.cpp Ptxas.cpp partita-run.cpp)
+  Arguments.cpp
+  Machine.cpp
+  Options.cpp
+  Profile.cpp
+  ProgramFile.cpp
+  Ptxas.cpp
+  Reports.cpp
+  partita-run.cpp)
 target_link_libraries(partita-run PRIVATE PartitaTensorFiles)

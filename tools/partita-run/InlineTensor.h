@@ -8,7 +8,8 @@
 #ifndef TOOLS_PARTITA_RUN_INLINETENSOR_H
 #define TOOLS_PARTITA_RUN_INLINETENSOR_H
 
-#include "partita-run/Tensor.h"
+#include "Runtime/Session/Tensor.h"
+#include "common/Tool.h"
 
 namespace partita::tools {
 

@@ -12,7 +12,10 @@ namespace partita::tools {
 static constexpr std::string_view usage =
     "usage: partita-run MODEL [flags]\n"
     "       partita-run --devices [--target=sim]\n\n"
-    "Runs a function of MODEL, which is a .mlir file, a .ptta file or \"-\".";
+    "Runs functions of MODEL, which is a .mlir file, a .ptta file or \"-\".\n"
+    "Each further --function starts another call on the same session, with "
+    "the\n"
+    "--input, --output, --symbol, --draw and --trace flags that follow it.";
 
 static std::vector<Flag> getFlags(RunOptions &options) {
   using Value = const std::string &;
@@ -26,14 +29,16 @@ static std::vector<Flag> getFlags(RunOptions &options) {
        }},
       {"--function", "NAME", "by default the only function, or else main",
        [&](Value value) {
-         options.function = value.substr(value.starts_with('@'));
+         if (!options.calls.back().function.empty())
+           options.calls.emplace_back();
+         options.calls.back().function = value.substr(value.starts_with('@'));
        }},
       {"--input", "TENSOR",
        "the next input: x.npy, x.safetensors[:NAME] or 2x2xf32=1,2,3,4",
-       [&](Value value) { options.inputs.push_back(value); }},
+       [&](Value value) { options.calls.back().inputs.push_back(value); }},
       {"--output", "FILE",
        "save the next result as .npy or .safetensors, not print it",
-       [&](Value value) { options.outputs.push_back(value); }},
+       [&](Value value) { options.calls.back().outputs.push_back(value); }},
       {"--weights", "PATH",
        "a safetensors file, a sharded checkpoint's index, or their folder",
        [&](Value value) { options.weights.push_back(value); }},
@@ -42,7 +47,7 @@ static std::vector<Flag> getFlags(RunOptions &options) {
          size_t equals = value.rfind('=');
          if (equals == std::string::npos)
            failArgument("expected NAME=SIZE");
-         options.symbols[value.substr(0, equals)] =
+         options.calls.back().symbols[value.substr(0, equals)] =
              parseAtLeast<int64_t>(value.substr(equals + 1), -INT64_MAX);
        }},
       {"--threads", "COUNT", "the most threads that one host device uses",
@@ -58,9 +63,9 @@ static std::vector<Flag> getFlags(RunOptions &options) {
        "on sim, print each kernel's counters, registers and spills",
        [&](Value) { options.profile = true; }},
       {"--draw", "FILE", "draw the stages, transfers and memory as SVG",
-       [&](Value value) { options.drawingPath = value; }},
+       [&](Value value) { options.calls.back().drawingPath = value; }},
       {"--trace", "FILE", "write a timeline for Perfetto",
-       [&](Value value) { options.tracePath = value; }},
+       [&](Value value) { options.calls.back().tracePath = value; }},
   };
 }
 

@@ -14,15 +14,28 @@
 
 namespace partita::tools {
 
+/// The flags that belong to one --function.
+struct CallOptions {
+  /// Null for the default, as the C API takes it.
+  const char *getFunction() const {
+    return function.empty() ? nullptr : function.c_str();
+  }
+
+  std::string function;
+  std::vector<std::string> inputs, outputs;
+  std::map<std::string, int64_t> symbols;
+  std::string drawingPath, tracePath;
+};
+
 struct RunOptions {
   /// Returns nothing if it has answered --help or --version.
   static std::optional<RunOptions> parse(std::span<char *const> arguments);
 
   std::string model;
   CompileOptions compile;
-  std::string function;
-  std::vector<std::string> inputs, outputs, weights;
-  std::map<std::string, int64_t> symbols;
+  /// In the order in which they run; never empty.
+  std::vector<CallOptions> calls = {{}};
+  std::vector<std::string> weights;
 
   int32_t threadsPerDevice = 0;
 
@@ -30,7 +43,6 @@ struct RunOptions {
   /// 0 runs for about a second.
   int32_t benchmarkCalls = 0;
   bool report = false, profile = false;
-  std::string drawingPath, tracePath;
 };
 
 } // namespace partita::tools

@@ -5,188 +5,80 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Runtime/ProgramReader.h"
-#include "partita-run/Arguments.h"
+#include "Runtime/Session/Checkpoint.h"
 #include "partita-run/Machine.h"
 #include "partita-run/Profile.h"
+#include "partita-run/ProgramFile.h"
+#include "partita-run/Reports.h"
 
 #include <algorithm>
-#include <chrono>
-#include <cstring>
 #include <filesystem>
-#include <numeric>
-#include <set>
+#include <list>
 
 using namespace partita::tools;
 
-using ProgramHandle =
-    std::unique_ptr<PartitaProgram, void (*)(PartitaProgram *)>;
-using ExecutableHandle =
-    std::unique_ptr<PartitaExecutable, void (*)(PartitaExecutable *)>;
-
-static int getCapability(const PartitaGpuInfo &gpu) {
-  return parseNumber<int>(gpu.chip + std::strlen("sm_")).value_or(0);
+/// Calls a function of the C API that makes a handle, and owns that.
+template <typename T, typename Create, typename... Arguments>
+static std::shared_ptr<T> make(Create create, void (*destroy)(T *),
+                               Arguments... arguments) {
+  T *handle = nullptr;
+  check(create(arguments..., &handle));
+  return {handle, destroy};
 }
 
-static bool hasSupportedGpu() {
-  int32_t count = 0;
-  PartitaGpuInfo first{};
-  partitaErrorDestroy(partitaListGpus("cuda", &first, 1, &count));
-  return getCapability(first) >= 80;
-}
-
-/// Fills in, from the GPUs that will run the model, what the flags leave open.
-static void fitToGpus(CompileOptions &settings) {
-  std::vector<PartitaGpuInfo> all = listGpus(settings.target);
-  std::vector<int32_t> used = settings.gpus;
-  if (used.empty()) {
-    used.resize(settings.deviceCount ? settings.deviceCount : all.size());
-    std::iota(used.begin(), used.end(), 0);
-  }
-  int oldest = INT32_MAX, newest = 0;
-  std::vector<int64_t> shares;
-  for (int32_t gpu : used) {
-    if (gpu >= std::ssize(all))
-      failArgument("--devices needs GPU ", gpu, ", but this machine has ",
-                   all.size());
-    oldest = std::min(oldest, getCapability(all[gpu]));
-    newest = std::max(newest, getCapability(all[gpu]));
-    // As accelerate does, leave a tenth for the driver.
-    shares.push_back(all[gpu].memoryBytes / 10 * 9 /
-                     std::ranges::count(used, gpu));
-  }
-
-  // The newest chip that the compiler knows and all the GPUs can run.
-  if (settings.chip.empty() && oldest == 90 && newest == 90)
-    settings.chip = "sm_90a";
-  for (int chip : {90, 89, 86})
-    if (settings.chip.empty() && chip <= oldest)
-      settings.chip = concat("sm_", chip);
-  if (!settings.plansMap())
-    return;
-  if (settings.memoryLimits.empty())
-    settings.memoryLimits = shares;
-  if (!settings.deviceCount)
-    settings.deviceCount =
-        static_cast<int32_t>(settings.getMemoryLimits(used.size()).size());
-}
-
-/// Returns the model as a .ptta, compiling it if need be.
-static Bytes readProgramFile(const RunOptions &options) {
-  Bytes file = readFile(options.model);
-  CompileOptions settings = options.compile;
-  if (looksLikeProgram(file.view) || hasExtension(options.model, ".ptta")) {
-    if (settings.needsSource())
-      failArgument(
-          options.model,
-          " is compiled already; pass flags that change it to partita-compile");
-    withPlace(options.model, [&] { rejectPlaceholder(file.view); });
-    return file;
-  }
-  if (settings.target.empty())
-    settings.target = hasSupportedGpu() ? "cuda" : "host";
-  if (settings.target != "host")
-    fitToGpus(settings);
-  return compile(file, options.model == "-" ? "<stdin>" : options.model,
-                 settings);
-}
-
-static ExecutableHandle load(const Bytes &file, const RunOptions &options) {
-  PartitaProgram *loaded = nullptr;
-  check(partitaProgramLoad(file.view.data(), file.view.size(), &loaded));
-  ProgramHandle program(loaded, partitaProgramDestroy);
-
+static std::shared_ptr<PartitaDevices>
+createDevices(const PartitaProgram *program, const RunOptions &options) {
+  const CompileOptions &flags = options.compile;
   int32_t mostDevices = 0;
   for (int32_t index = 0;
-       const auto *function = partitaProgramGetSignature(loaded, index);
+       const auto *function = partitaProgramGetSignature(program, index);
        ++index)
     mostDevices = std::max(mostDevices, function->deviceCount);
-  if (int32_t count = options.compile.deviceCount;
-      count && options.compile.gpus.empty() && count < mostDevices)
+  if (flags.deviceCount && flags.gpus.empty() &&
+      flags.deviceCount < mostDevices)
     failArgument("it uses ", mostDevices, " devices, but --devices allows ",
-                 count, "; to share a GPU, write --devices=0,0");
-  std::vector<int64_t> limits = options.compile.getMemoryLimits(mostDevices);
-
-  auto orNull = [](const auto &values) {
-    return values.empty() ? nullptr : values.data();
-  };
-  PartitaExecutableOptions settings = {
+                 flags.deviceCount, "; to share a GPU, write --devices=0,0");
+  std::vector<int64_t> limits = flags.getMemoryLimits(mostDevices);
+  PartitaDevicesOptions settings = {
       .structSize = sizeof(settings),
-      .target = orNull(options.compile.target),
-      .function = orNull(options.function),
-      .devices = orNull(options.compile.gpus),
+      .target = flags.target.empty() ? partitaProgramGetTarget(program)
+                                     : flags.target.c_str(),
+      .devices = flags.gpus.empty() ? nullptr : flags.gpus.data(),
       .memoryLimits = limits.data(),
-      .deviceCount = static_cast<int32_t>(options.compile.gpus.size()),
+      .deviceCount = static_cast<int32_t>(flags.gpus.size()),
       .memoryLimitCount = static_cast<int32_t>(limits.size()),
-      .threadsPerDevice = options.threadsPerDevice,
-      .trace = !options.tracePath.empty()};
-  PartitaExecutable *executable = nullptr;
-  check(partitaExecutableCreate(program.get(), &settings, &executable));
-  return {executable, partitaExecutableDestroy};
+      .threadsPerDevice = options.threadsPerDevice};
+  return make(partitaDevicesCreate, partitaDevicesDestroy, &settings);
 }
 
-/// Times `calls` calls, or with none as many as fit a second.
-static void benchmark(PartitaExecutable *executable, const PartitaCall &call,
-                      size_t calls) {
-  using Clock = std::chrono::steady_clock;
-  constexpr size_t minCalls = 5;
-  Clock::time_point deadline = Clock::now() + std::chrono::seconds(1);
-  std::vector<double> times;
-  while (calls ? times.size() < calls
-               : times.size() < minCalls || Clock::now() < deadline) {
-    Clock::time_point start = Clock::now();
-    check(partitaExecutableRun(executable, &call));
-    times.push_back(
-        std::chrono::duration<double, std::milli>(Clock::now() - start)
-            .count());
-  }
-  std::sort(times.begin(), times.end());
-  auto printTime = [](double time) {
-    return printFixed(time, time < 1 ? 4 : 2) + " ms";
-  };
-  print(concat(times.size(), " calls: median ",
-               printTime(times[times.size() / 2]), ", fastest ",
-               printTime(times.front()), ", slowest ", printTime(times.back()),
-               "\n"));
-}
-
-static void printReport(const PartitaExecutable *executable) {
-  std::vector<std::vector<std::string>> rows = {
-      {"device", "kernels", "weights", "arena", "peak", "transfers in",
-       "transferred", "offloaded", "collectives"}};
-  for (int32_t device = 0;
-       device < partitaExecutableGetSignature(executable)->deviceCount;
-       ++device) {
-    auto get = [&](PartitaStatistic statistic) {
-      return partitaExecutableGetStatistic(executable, device, statistic);
-    };
-    rows.push_back({concat(device), concat(get(PartitaStatisticKernels)),
-                    printBytes(get(PartitaStatisticWeightBytes)),
-                    printBytes(get(PartitaStatisticArenaBytes)),
-                    printBytes(get(PartitaStatisticPeakBytes)),
-                    concat(get(PartitaStatisticTransfers)),
-                    printBytes(get(PartitaStatisticTransferBytes)),
-                    printBytes(get(PartitaStatisticOffloadBytes)),
-                    concat(get(PartitaStatisticCollectives))});
-  }
-  printTable(rows);
-}
-
-static Bytes getText(const PartitaExecutable *executable,
-                     decltype(partitaExecutableWriteTrace) *write) {
-  std::string text;
-  auto append = [](const char *piece, size_t size, void *text) {
-    static_cast<std::string *>(text)->append(piece, size);
-  };
-  check(write(executable, append, &text));
-  return Bytes::own(std::move(text));
+static std::shared_ptr<PartitaSession>
+createSession(const Bytes &file, const RunOptions &options) {
+  auto program = withPlace(options.model, [&] {
+    return make(partitaProgramLoad, partitaProgramDestroy, file.view.data(),
+                file.view.size());
+  });
+  auto devices = withPlace(
+      options.model, [&] { return createDevices(program.get(), options); });
+  auto parameters =
+      make(partitaParametersCreate, partitaParametersDestroy, devices.get());
+  for (const std::string &path : options.weights)
+    check(partitaParametersLoad(parameters.get(), path.c_str()));
+  PartitaSessionOptions settings = {
+      .structSize = sizeof(settings),
+      .trace = std::ranges::any_of(options.calls, [](const CallOptions &call) {
+        return !call.tracePath.empty();
+      })};
+  return make(partitaSessionCreate, partitaSessionDestroy, program.get(),
+              parameters.get(), &settings);
 }
 
 static void checkOutputs(const RunOptions &options) {
-  std::vector<std::string> paths = options.outputs;
-  for (const std::string &path : {options.drawingPath, options.tracePath})
-    if (!path.empty())
-      paths.push_back(path);
+  std::vector<std::string> paths;
+  for (const CallOptions &call : options.calls) {
+    paths.insert(paths.end(), call.outputs.begin(), call.outputs.end());
+    paths.insert(paths.end(), {call.drawingPath, call.tracePath});
+  }
+  std::erase(paths, "");
   std::set<std::filesystem::path> seen;
   for (const std::string &path : paths) {
     checkWritable(path);
@@ -194,36 +86,80 @@ static void checkOutputs(const RunOptions &options) {
         path != "/dev/null")
       failArgument(path, ": it is named for two outputs");
   }
+  for (const std::string &weights : options.weights)
+    for (const std::string &file : Checkpoint::listFiles(weights))
+      for (const std::string &path : paths)
+        if (isSameFile(path, file))
+          failArgument(path,
+                       ": it is named for an output, but --weights=", weights,
+                       " reads it");
+}
+
+static PartitaExecutable *getExecutable(PartitaSession *session,
+                                        const CallOptions &call) {
+  PartitaExecutable *executable = nullptr;
+  check(partitaSessionGetExecutable(session, call.getFunction(), &executable));
+  return executable;
+}
+
+/// Adds the call's results, picture and trace to `files`.
+static void runCall(PartitaSession *session, Arguments &arguments,
+                    const CallOptions &call, const RunOptions &options,
+                    std::vector<OutputFile> &files) {
+  PartitaExecutable *executable = getExecutable(session, call);
+  arguments.read(files);
+  std::optional<Benchmark> benchmark;
+  if (options.benchmark)
+    benchmark.emplace(session, executable);
+  arguments.run();
+  if (options.calls.size() > 1 && (options.benchmark || options.report))
+    print(concat("@", call.function, "\n"));
+  arguments.printResults();
+  for (OutputFile &file : arguments.getOutputFiles()) {
+    // Calls may change their inputs, but the results saved are the first's.
+    if (benchmark)
+      for (Bytes &piece : file.pieces)
+        piece = Bytes::own(std::string(piece.view));
+    files.push_back(std::move(file));
+  }
+  if (benchmark)
+    benchmark->run(arguments, options.benchmarkCalls);
+  if (options.report)
+    printReport(executable);
+  if (!call.drawingPath.empty())
+    files.push_back({call.drawingPath,
+                     {getText(executable, partitaExecutableWriteDrawing)}});
+  if (!call.tracePath.empty())
+    files.push_back(
+        {call.tracePath, {getText(executable, partitaExecutableWriteTrace)}});
 }
 
 static void run(const RunOptions &options) {
   checkOutputs(options);
   Bytes program = readProgramFile(options);
-  ExecutableHandle executable =
-      withPlace(options.model, [&] { return load(program, options); });
-  Arguments arguments(executable.get(), options);
-
-  check(partitaExecutableRun(executable.get(), &arguments.getCall()));
-  arguments.printResults();
-  std::vector<OutputFile> files = arguments.getOutputFiles();
-  if (options.benchmark) {
-    // Calls may change their inputs, but the results saved are the first's.
-    for (OutputFile &file : files)
-      for (Bytes &piece : file.pieces)
-        piece = Bytes::own(std::string(piece.view));
-    benchmark(executable.get(), arguments.getCall(), options.benchmarkCalls);
+  std::shared_ptr<PartitaSession> session = createSession(program, options);
+  std::list<Arguments> waiting;
+  for (const CallOptions &call : options.calls) {
+    withPlace(options.model,
+              [&] { return getExecutable(session.get(), call); });
+    waiting.emplace_back(session.get(), call);
   }
-  if (options.report)
-    printReport(executable.get());
+
+  std::vector<OutputFile> files;
+  for (const CallOptions &call : options.calls) {
+    auto body = [&] {
+      runCall(session.get(), waiting.front(), call, options, files);
+    };
+    if (options.calls.size() == 1)
+      body();
+    else
+      withPlace(concat("call ", &call - options.calls.data() + 1, " (@",
+                       call.function, ")"),
+                body);
+    waiting.pop_front();
+  }
   if (options.profile)
     printProfile(program.view);
-  if (!options.drawingPath.empty())
-    files.push_back(
-        {options.drawingPath,
-         {getText(executable.get(), partitaExecutableWriteDrawing)}});
-  if (!options.tracePath.empty())
-    files.push_back({options.tracePath,
-                     {getText(executable.get(), partitaExecutableWriteTrace)}});
   writeFiles(files);
 }
 

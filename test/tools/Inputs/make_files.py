@@ -40,6 +40,9 @@ write_safetensors("misshapen.safetensors", scale | {"second.shift": [0]})
 layers = {"up.weight": [[0.25] * 8] * 4, "up.bias": [-0.5] * 8, "down.weight": [[0, 0.25, 0.5]] * 8}
 write_safetensors("two_layers.safetensors", layers)
 
+embedding = [[0, 1, 0, 0], [0, 0, 2, 0], [0, 0, 0, 3], [5, 0, 0, 0]]
+write_safetensors("embedding.safetensors", {"embedding": embedding})
+
 Path("sharded").mkdir()
 write_safetensors("sharded/1.safetensors", scale)
 write_safetensors("sharded/2.safetensors", shift)

@@ -1,2 +1,3 @@
-add_partita_unittest(PartitaToolsTests TensorFilesTest.cpp
+add_partita_unittest(PartitaToolsTests SessionTest.cpp TensorFilesTest.cpp
   LINK_LIBS PartitaTensorFiles)
+add_dependencies(PartitaToolsTests PartitaCompiler partita_sim)

@@ -5,9 +5,9 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Runtime/Session/Safetensors.h"
 #include "partita-run/InlineTensor.h"
 #include "partita-run/Npy.h"
-#include "partita-run/Safetensors.h"
 
 #include <gtest/gtest.h>
 

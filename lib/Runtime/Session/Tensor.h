@@ -5,17 +5,17 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef TOOLS_PARTITA_RUN_TENSOR_H
-#define TOOLS_PARTITA_RUN_TENSOR_H
+#ifndef PARTITA_LIB_RUNTIME_SESSION_TENSOR_H
+#define PARTITA_LIB_RUNTIME_SESSION_TENSOR_H
 
+#include "Runtime/Session/Bytes.h"
 #include "Runtime/TensorType.h"
-#include "common/Files.h"
-#include "common/Tool.h"
 
 #include <cstdlib>
 #include <cstring>
+#include <vector>
 
-namespace partita::tools {
+namespace partita::runtime {
 
 /// Contiguous, row-major and little-endian.
 struct Tensor {
@@ -48,6 +48,10 @@ struct Tensor {
   }
 
   char *getData() const { return const_cast<char *>(bytes.view.data()); }
+  /// A file may put a tensor at any offset.
+  bool isAligned() const {
+    return reinterpret_cast<uintptr_t>(getData()) % getElementSize() == 0;
+  }
   size_t getElementSize() const { return dtypes[dtype].size; }
   size_t getElementCount() const {
     return bytes.view.size() / getElementSize();
@@ -58,6 +62,6 @@ struct Tensor {
   Bytes bytes;
 };
 
-} // namespace partita::tools
+} // namespace partita::runtime
 
-#endif // TOOLS_PARTITA_RUN_TENSOR_H
+#endif // PARTITA_LIB_RUNTIME_SESSION_TENSOR_H

@@ -5,11 +5,11 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "common/Json.h"
+#include "Runtime/Session/Json.h"
 
-#include "common/Tool.h"
+#include "Runtime/Error.h"
 
-namespace partita::tools {
+namespace partita::runtime {
 
 /// Whatever walks the values later may recurse.
 static void checkNesting(std::string_view text) {
@@ -44,4 +44,4 @@ nlohmann::json parseJson(std::string_view text) {
   }
 }
 
-} // namespace partita::tools
+} // namespace partita::runtime

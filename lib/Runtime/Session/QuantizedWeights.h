@@ -5,12 +5,12 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef PARTITA_TOOLS_PARTITA_RUN_QUANTIZEDWEIGHTS_H
-#define PARTITA_TOOLS_PARTITA_RUN_QUANTIZEDWEIGHTS_H
+#ifndef PARTITA_LIB_RUNTIME_SESSION_QUANTIZEDWEIGHTS_H
+#define PARTITA_LIB_RUNTIME_SESSION_QUANTIZEDWEIGHTS_H
 
-#include "partita-run/Checkpoint.h"
+#include "Runtime/Session/Checkpoint.h"
 
-namespace partita::tools {
+namespace partita::runtime {
 
 /// Returns the tensor `name`. A part of a 4-bit weight is first checked against
 /// the weight's quantisation state. Codes and scales, which are stored flat,
@@ -19,6 +19,6 @@ namespace partita::tools {
 Tensor readWeight(Checkpoint &checkpoint, const std::string &name,
                   const PartitaTensorInfo &expected);
 
-} // namespace partita::tools
+} // namespace partita::runtime
 
-#endif // PARTITA_TOOLS_PARTITA_RUN_QUANTIZEDWEIGHTS_H
+#endif // PARTITA_LIB_RUNTIME_SESSION_QUANTIZEDWEIGHTS_H

@@ -5,13 +5,13 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "partita-run/QuantizedWeights.h"
+#include "Runtime/Session/QuantizedWeights.h"
 
-#include "common/Json.h"
+#include "Runtime/Session/Json.h"
 
 #include <utility>
 
-namespace partita::tools {
+namespace partita::runtime {
 
 namespace {
 /// What bitsandbytes saves as JSON beside a weight.
@@ -135,4 +135,4 @@ Tensor readWeight(Checkpoint &checkpoint, const std::string &name,
   return readPart(checkpoint, name, *state, part, !isFlat);
 }
 
-} // namespace partita::tools
+} // namespace partita::runtime

@@ -5,17 +5,17 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef TOOLS_COMMON_JSON_H
-#define TOOLS_COMMON_JSON_H
+#ifndef PARTITA_LIB_RUNTIME_SESSION_JSON_H
+#define PARTITA_LIB_RUNTIME_SESSION_JSON_H
 
 #include <nlohmann/json.hpp>
 #include <string_view>
 
-namespace partita::tools {
+namespace partita::runtime {
 
 /// Throws an error that gives the line and column.
 nlohmann::json parseJson(std::string_view text);
 
-} // namespace partita::tools
+} // namespace partita::runtime
 
-#endif // TOOLS_COMMON_JSON_H
+#endif // PARTITA_LIB_RUNTIME_SESSION_JSON_H

@@ -5,14 +5,14 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef TOOLS_PARTITA_RUN_SAFETENSORS_H
-#define TOOLS_PARTITA_RUN_SAFETENSORS_H
+#ifndef PARTITA_LIB_RUNTIME_SESSION_SAFETENSORS_H
+#define PARTITA_LIB_RUNTIME_SESSION_SAFETENSORS_H
 
-#include "partita-run/Tensor.h"
+#include "Runtime/Session/Tensor.h"
 
 #include <map>
 
-namespace partita::tools {
+namespace partita::runtime {
 
 /// The tensors of one file, which stay where they are in it.
 class Safetensors {
@@ -40,6 +40,6 @@ private:
 std::vector<Bytes>
 printSafetensors(const std::vector<std::pair<std::string, Tensor>> &tensors);
 
-} // namespace partita::tools
+} // namespace partita::runtime
 
-#endif // TOOLS_PARTITA_RUN_SAFETENSORS_H
+#endif // PARTITA_LIB_RUNTIME_SESSION_SAFETENSORS_H

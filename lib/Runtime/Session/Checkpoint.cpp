@@ -5,34 +5,46 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "partita-run/Checkpoint.h"
+#include "Runtime/Session/Checkpoint.h"
 
-#include "common/Json.h"
+#include "Runtime/Session/Json.h"
+#include "Runtime/Session/Suggestion.h"
 
 #include <filesystem>
 
-namespace partita::tools {
+namespace partita::runtime {
 namespace fs = std::filesystem;
 
-static std::string findInFolder(const fs::path &folder) {
+static std::string findFile(const fs::path &path) {
+  if (std::error_code ignored; !fs::is_directory(path, ignored))
+    return path;
   for (const char *name : {"model.safetensors", "model.safetensors.index.json"})
-    if (fs::exists(folder / name))
-      return folder / name;
+    if (fs::exists(path / name))
+      return path / name;
   failArgument(
-      folder.string(),
+      path.string(),
       ": it holds neither model.safetensors nor model.safetensors.index.json");
 }
 
-Checkpoint::Checkpoint(const std::vector<std::string> &paths) : paths(paths) {
-  for (std::string path : paths) {
-    if (std::error_code ignored; fs::is_directory(path, ignored))
-      path = findInFolder(path);
-    if (hasExtension(path, ".json"))
-      addIndex(path);
-    else
-      for (std::string_view name : open(path).getNames())
-        addName(std::string(name), path);
-  }
+void Checkpoint::add(const std::string &path) {
+  std::string file = findFile(path);
+  if (hasExtension(file, ".json"))
+    addIndex(file);
+  else
+    for (std::string_view name : open(file).getNames())
+      addName(std::string(name), file);
+  paths.push_back(path);
+}
+
+std::set<std::string> Checkpoint::listFiles(const std::string &path) {
+  std::string file = findFile(path);
+  Checkpoint index;
+  if (hasExtension(file, ".json"))
+    index.addIndex(file);
+  std::set<std::string> files = {file};
+  for (const auto &[name, shard] : index.homes)
+    files.insert(shard);
+  return files;
 }
 
 void Checkpoint::addName(const std::string &name, const std::string &path) {
@@ -70,7 +82,8 @@ const std::string &Checkpoint::locate(const std::string &name) const {
   if (auto home = homes.find(name); home != homes.end())
     return home->second;
   if (paths.empty())
-    failArgument("the program needs the weight '", name, "'; pass --weights");
+    failArgument("the program needs the weight '", name,
+                 "'; pass --weights, or call partitaParametersLoad");
   std::vector<std::string_view> names;
   for (const auto &[known, path] : homes)
     names.push_back(known);
@@ -85,4 +98,4 @@ Tensor Checkpoint::get(const std::string &name) {
   return withPlace(path, [&] { return file.get(name); });
 }
 
-} // namespace partita::tools
+} // namespace partita::runtime

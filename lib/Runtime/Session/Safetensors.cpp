@@ -5,13 +5,14 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "partita-run/Safetensors.h"
+#include "Runtime/Session/Safetensors.h"
 
-#include "common/Json.h"
+#include "Runtime/Session/Json.h"
+#include "Runtime/Session/Suggestion.h"
 
 #include <algorithm>
 
-namespace partita::tools {
+namespace partita::runtime {
 using nlohmann::json;
 
 /// Indexed by PartitaDType.
@@ -139,4 +140,4 @@ printSafetensors(const std::vector<std::pair<std::string, Tensor>> &tensors) {
   return pieces;
 }
 
-} // namespace partita::tools
+} // namespace partita::runtime

@@ -5,19 +5,23 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef TOOLS_PARTITA_RUN_CHECKPOINT_H
-#define TOOLS_PARTITA_RUN_CHECKPOINT_H
+#ifndef PARTITA_LIB_RUNTIME_SESSION_CHECKPOINT_H
+#define PARTITA_LIB_RUNTIME_SESSION_CHECKPOINT_H
 
-#include "partita-run/Safetensors.h"
+#include "Runtime/Session/Safetensors.h"
 
-namespace partita::tools {
+#include <set>
+
+namespace partita::runtime {
 
 /// Finds tensors by name in safetensors files, which stay mapped.
 class Checkpoint {
 public:
-  /// Each path is a safetensors file, the JSON index of a sharded checkpoint,
-  /// or a folder with either under the name that transformers gives it.
-  explicit Checkpoint(const std::vector<std::string> &paths);
+  /// Takes a safetensors file, the JSON index of a sharded checkpoint, or a
+  /// folder with either under the name that transformers gives it.
+  void add(const std::string &path);
+  /// Returns the files that `add` would read, now or later.
+  static std::set<std::string> listFiles(const std::string &path);
 
   bool contains(const std::string &name) const { return homes.contains(name); }
   /// Returns the path of the file that holds `name`.
@@ -36,6 +40,6 @@ private:
   std::map<std::string, std::string> homes;
 };
 
-} // namespace partita::tools
+} // namespace partita::runtime
 
-#endif // TOOLS_PARTITA_RUN_CHECKPOINT_H
+#endif // PARTITA_LIB_RUNTIME_SESSION_CHECKPOINT_H
