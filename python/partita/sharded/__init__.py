@@ -1,0 +1,1 @@
+"""Tensors that rest on several devices."""
