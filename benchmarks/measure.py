@@ -16,7 +16,7 @@ from benchmarks.figures import Measurement
 from benchmarks.floor import Floor, OperationCount, count_bytes
 from benchmarks.peers import PEERS, Runner, Setting
 from benchmarks.workloads import Unavailable, Workload
-from partita.native.runtime import Executable
+from partita.native.owners import Parameters
 
 # Relative error in the 2-norm, against eager PyTorch in float32 on the CPU.
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
@@ -128,12 +128,12 @@ def _probes(setting: Setting) -> list[Callable[[], float]]:
 def one_thread_each() -> Iterator[None]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    Executable.threads_per_device = 1
+    Parameters.threads_per_device = 1
     try:
         yield
     finally:
         torch.set_num_threads(threads)
-        Executable.threads_per_device = 0
+        Parameters.threads_per_device = 0
 
 
 def _check_all(

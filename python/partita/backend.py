@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor, fx, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from partita.adapters import accelerate, bitsandbytes, ddp, transformers
-from partita.capture import dynamo, input_gradients, symbolic
+from partita.capture import dynamo, input_gradients, spreading, symbolic
 from partita.capture.aot import Compiled, compile_graph
 from partita.capture.naming import ModelNames
 from partita.capture.overlap import dispatch_on_overlap
@@ -18,8 +17,9 @@ from partita.device_map import check_against_model, look_up, main_device, named_
 from partita.errors import Error, warn
 from partita.execution.compilation import Compiler
 from partita.execution.history import History
-from partita.execution.lowering import GraphLowering, move_weight
+from partita.execution.lowering import GraphLowering
 from partita.execution.plan import UnsupportedOp, list_unsupported
+from partita.execution.residence import move_weight
 from partita.options import Options
 
 
@@ -41,14 +41,22 @@ class Backend:
         self._model = (lambda: None) if model is None else weakref.ref(model)
         self._whole_calls = whole_calls
         self._warned: set[str] = set()
+        self._reported_recompiling = False
         self.traced_device: torch.device | None = None
-        """If set, Partita moves the weights, and tracing sees every tensor on this device."""
+        """If set, tracing sees every tensor on this device."""
+        self._uses_cpu_autocast = False
 
+        self._default_map = options.default_map()
         self._checked = model is not None
         if model is not None:
             self._check_model(model)
         if options.target == "cuda" and (options.places_weights or _awaits_placement(model)):
-            self.traced_device = options.torch_device(main_device(options.device_map or {}))
+            device_map = options.device_map or self._default_map
+            if options.strategy is None:
+                options.check_gpus_are_usable(device_map)
+            first = main_device(device_map) * options.tensor_parallel
+            self.traced_device = options.torch_device(first)
+            self._compiler.residence.moves_weights = True
 
     def _check_model(self, model: nn.Module) -> None:
         options = self.options
@@ -68,8 +76,9 @@ class Backend:
             return
         if options.strategy is None:
             names = ModelNames([model], options)
+            device_map = names.device_map or self._default_map
             for name, weight in named_weights(model).items():
-                home = look_up(names.device_map, names.canonical[name]) or 0
+                home = look_up(device_map, names.canonical[name]) or 0
                 move_weight(weight, options.torch_device(home if isinstance(home, int) else -1))
 
     def __call__(self, graph: fx.GraphModule, inputs: Sequence[Any]) -> Compiled:
@@ -88,8 +97,12 @@ class Backend:
         return call
 
     def _compile(self, graph: fx.GraphModule, inputs: Sequence[Any]) -> Compiled:
+        self._follow_cpu_autocast(graph.graph)
         if graph_break := dynamo.graph_break_after(graph):
             self.on_graph_break(graph_break)
+        if not self._reported_recompiling and (cause := dynamo.repeated_recompilation()):
+            self._reported_recompiling = True
+            warn(f"the same code is compiled again and again, now as this no longer holds: {cause}")
         dynamo.guard_on_hooks(graph.graph)
         owners = dynamo.find_owners(graph.graph)
         real = dynamo.real_inputs(graph.graph, inputs)
@@ -97,15 +110,26 @@ class Backend:
         batch = _batch_position(inputs, owners) if self.options.microbatches > 1 else None
 
         def lowering_for(values: Sequence[Any]) -> GraphLowering:
-            spread = self.traced_device is not None
-            return GraphLowering(values, batch, names, self._compiler, spread, self._on_unsupported)
+            return GraphLowering(values, batch, names, self._compiler, self._on_unsupported)
 
         restored = input_gradients.results_to_restore(graph.graph)
+        moves = self._compiler.residence.moves_weights
+        for_the_cpu = spreading.results_for_the_cpu(graph.graph) if moves else set()
         compiled = self.compile_graph(graph, inputs, names, lowering_for)
+        compiled = spreading.delivering_to_the_cpu(compiled, for_the_cpu)
         return input_gradients.restoring(compiled, restored)
 
-    def tracing_device(self) -> AbstractContextManager[None]:
-        return dynamo.fakes_on(self.traced_device)
+    def device_for_trace(self) -> torch.device | None:
+        """The CPU's autocast acts only on what tracing sees on the CPU."""
+        if self.traced_device and (self._uses_cpu_autocast or dynamo.began_in_cpu_autocast()):
+            return torch.device("cpu")
+        return self.traced_device
+
+    def _follow_cpu_autocast(self, graph: fx.Graph) -> None:
+        device = self.device_for_trace()
+        if device and device.type == "cuda" and spreading.enters_cpu_autocast(graph):
+            self._uses_cpu_autocast = True
+            dynamo.trace_again_from_backend()
 
     def compile_graph(
         self,
@@ -114,12 +138,12 @@ class Backend:
         names: ModelNames,
         lowering_for: Callable[[Sequence[Any]], GraphLowering],
     ) -> Compiled:
-        in_place = self.options.microbatches == self.options.tensor_parallel == 1
+        in_place, device = self.options.microbatches == 1, self.device_for_trace()
 
         def compile_for(values: Sequence[Any]) -> tuple[Compiled, set[int]]:
             real = dynamo.real_inputs(graph.graph, values)
             lowering = lowering_for(real)
-            with self.tracing_device():
+            with dynamo.fakes_on(device):
                 result = compile_graph(graph, values, lowering, in_place)
             self._move_weights(lowering, real)
             self.history.compilations += 1
@@ -144,10 +168,13 @@ class Backend:
         names = ModelNames(models, self.options)
         gpus = [x.device.index for x in inputs if isinstance(x, Tensor) and x.is_cuda]
         if gpus and not names.device_map and self.traced_device is None:
-            names.device_map[""] = gpus[0]
+            names.device_map[""] = self.options.logical(gpus[0])
+        elif not names.device_map and self.options.strategy is None:
+            names.device_map |= self._default_map
         self.options.check_devices_exist(names.device_map)
         # After a graph break, like layers would share a graph, and with it one placement.
         options, is_spread = self.options, len(set(names.device_map.values())) > 1
+        is_spread |= options.tensor_parallel > 1
         if is_spread or options.strategy or options.freeze or options.max_memory:
             for owner in owners:
                 if owner.module is not model:
@@ -165,13 +192,17 @@ class Backend:
     def on_graph_break(self, description: str) -> None:
         if self.options.strict:
             raise Error(f"{self.demand}, but there is a graph break at {description}")
-        self._warn_once(f"Python runs between compiled graphs at {description}")
+        self._note_fallback(f"Python runs between compiled graphs at {description}")
 
     def _on_unsupported(self, operators: list[UnsupportedOp]) -> None:
         if self.options.strict:
             raise Error(f"{self.demand}, but {list_unsupported(operators)}")
         for operator in operators:
-            self._warn_once(f"{operator} is not supported, and runs in PyTorch")
+            self._note_fallback(f"{operator} is not supported, and runs in PyTorch")
+
+    def _note_fallback(self, message: str) -> None:
+        self.history.left_to_pytorch[message] = None
+        self._warn_once(message)
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:
@@ -247,7 +278,7 @@ def _traced_device() -> torch.device | None:
         state = _state_of(wrapper) if wrapper.compiler_fn is backend else wrapper.compiler_fn
     except Error:  # Bad options, which `backend` reports.
         return None
-    return state.traced_device
+    return state.device_for_trace()
 
 
 accelerate.adapt_hooks(_is_tracing_for_partita)
@@ -259,6 +290,7 @@ transformers.adapt_text_configs(_is_tracing_for_partita)
 dynamo.adapt_settings()
 dynamo.adapt_checkpoints(_is_tracing_for_partita)
 dynamo.adapt_weights(_is_tracing_for_partita)
+dynamo.adapt_sharded_tensors(_is_tracing_for_partita)
 dynamo.adapt_scalar_writes(_is_tracing_for_partita)
 dynamo.adapt_loggers(_is_tracing_for_partita)
 dynamo.adapt_input_gradients(_is_tracing_for_partita)

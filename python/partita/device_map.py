@@ -16,6 +16,11 @@ Device = int | Literal["cpu", "disk"]
 DeviceMap = dict[str, Device]
 
 
+def current_gpu() -> int:
+    """Asking PyTorch before it has started CUDA would start it."""
+    return torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+
+
 def parse_device(value: object) -> Device:
     text = str(value) if isinstance(value, int | str | torch.device) else ""
     if text == "cpu":
@@ -23,7 +28,7 @@ def parse_device(value: object) -> Device:
     if text == "disk":
         return "disk"
     if text == "cuda":
-        return int(os.environ.get("LOCAL_RANK", "0"))
+        return int(os.environ.get("LOCAL_RANK", current_gpu()))
     if match := re.fullmatch(r"(?:cuda:|cpu:)?([0-9]+)", text):
         return int(match[1])
     raise Error(f"{value!r} is not a device; use an index, 'cuda:N', 'cpu:N', 'cpu' or 'disk'")

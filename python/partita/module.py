@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import types
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
@@ -9,13 +10,13 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from partita.adapters import accelerate, ddp
+from partita.adapters import ddp
 from partita.backend import Backend
-from partita.capture import dynamo
+from partita.capture import dynamo, spreading
 from partita.errors import Error, restated, warn
-from partita.generation import Twins
 from partita.options import Options
 from partita.report import Report
+from partita.twins import GeneratingTwins, Twins, real
 
 
 class _Function(nn.Module):
@@ -47,25 +48,33 @@ def own_weights(model: nn.Module) -> nn.Module | None:
     return None if isinstance(model, _Function) else model
 
 
+# Hooks around a call are the wrapper's own, and run outside the compiled graph.
+_CALL_HOOKS = tuple(name for name in vars(nn.Module()) if "ward_" in name)
+_CONTAINER_METHODS = (
+    *("__len__", "__iter__", "__reversed__", "__contains__", "__bool__"),
+    *("__getitem__", "__setitem__", "__delitem__", "__add__", "__mul__"),
+)
+
+
 class CompiledModule(nn.Module):
-    """Shares the model's parameters, buffers and attributes, under their own names."""
+    """Stands for the model: shares its state, and passes for an instance of its class."""
 
     _model: nn.Module
     _backend: Backend
-    _calls: dict[nn.Module, Callable[..., Any]]
+    _calls: dict[Callable[..., Any], Callable[..., Any]]
 
     def __new__(cls, model: nn.Module, options: Options) -> "CompiledModule":
         inner: Any = ddp.unwrapped(model)
         # PEFT passes on arguments that only its base model names.
         is_peft = hasattr(type(inner), "get_base_model")
         kind: type = type(inner.get_base_model() if is_peft else inner)
-        return super().__new__(_class_like(kind))
+        own: type = type(model)
+        return super().__new__(_class_like(own, kind))
 
     def __init__(self, model: nn.Module, options: Options) -> None:
         super().__init__()
-        shared = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set")
-        vars(self).update({name: vars(model)[name] for name in shared})
-        del vars(self)["training"]
+        for name in vars(self).keys() - _CALL_HOOKS:
+            del vars(self)[name]
         backend = Backend(options, own_weights(model), whole_calls=True)
         vars(self).update(_model=model, _backend=backend, _calls={})
         weakref.finalize(self, backend.history.release_programs).atexit = False
@@ -74,23 +83,49 @@ class CompiledModule(nn.Module):
     def __getattr__(self, name: str) -> Any:
         if "_model" not in vars(self):
             raise AttributeError(name)
-        return getattr(self._model, name)
+        value = getattr(self._model, name)
+        is_method = isinstance(value, types.MethodType) and value.__self__ is self._model
+        return self._method(value.__func__) if is_method else value
+
+    def _method(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A method of the model, in which a call of its own forward pass is compiled."""
+
+        @functools.wraps(function)
+        def method(_: Any, /, *args: Any, **kwargs: Any) -> Any:
+            twin = Twins(self._compiled_call).of(self._model)
+            result = function(twin, *args, **kwargs)
+            return self if real(result) is self._model else result
+
+        return types.MethodType(method, self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # For mixed precision, accelerate wraps `forward` in one that calls ours.
-        if name in ("forward", "_original_forward"):
+        if name in ("forward", "_original_forward", *_CALL_HOOKS):
             vars(self)[name] = value
-        elif name != "_orig_mod":
+        else:
             setattr(self._model, name, value)
 
-    @property
-    def _orig_mod(self) -> nn.Module:
-        """Where accelerate looks for the model to save. It also assigns it back."""
-        return self._model
+    def __delattr__(self, name: str) -> None:
+        if name in vars(self):
+            del vars(self)[name]
+        else:
+            delattr(self._model, name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*dir(self._model), "report"})
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Trainer and diffusers' pipelines choose how to save and load a model by its class."""
+        return type(self) if isinstance(self._model, _Function) else type(self._model)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy shares no compiled program; it compiles again."""
-        return CompiledModule, (self._model, self._backend.options)
+        hooks = {name: vars(self)[name] for name in _CALL_HOOKS}
+        return CompiledModule, (self._model, self._backend.options), hooks
+
+    def __setstate__(self, hooks: dict[str, Any]) -> None:
+        vars(self).update(hooks)
 
     def train(self, mode: bool = True) -> Self:
         self._model.train(mode)
@@ -102,7 +137,7 @@ class CompiledModule(nn.Module):
     def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
         return self._model.load_state_dict(*args, **kwargs)
 
-    def _compiled_call(self, module: nn.Module) -> Callable[..., Any]:
+    def _compiled_call(self, module: Callable[..., Any]) -> Callable[..., Any]:
         if module not in self._calls:
             self._calls[module] = compile_call(module, self._backend)
         return self._calls[module]
@@ -114,10 +149,11 @@ class CompiledModule(nn.Module):
         """Runs the model's own `generate`, with every forward pass compiled."""
         if not hasattr(self._model, "generate"):
             raise Error(f"{type(self._model).__name__} has no generate method")
-        backend, twins = self._backend, Twins(self._compiled_call)
+        backend = self._backend
+        twins = GeneratingTwins(self._compiled_call, backend.traced_device)
         runs = backend.history.run_count
         try:
-            result = twins.of(self._model).generate(*args, **kwargs)
+            result = twins.for_attribute(self._model).generate(*args, **kwargs)
         finally:
             twins.release()
         if backend.history.run_count == runs:
@@ -135,23 +171,41 @@ class CompiledModule(nn.Module):
 
 
 @functools.cache
-def _class_like(model_class: type[nn.Module]) -> type[CompiledModule]:
-    """transformers' Trainer chooses a batch's columns by the class's name and signature."""
+def _class_like(model_class: type[nn.Module], callee: type[nn.Module]) -> type[CompiledModule]:
+    """Has the methods that `__getattr__` is never asked for, and the signature of `callee`."""
 
     def forward(self: CompiledModule, *args: Any, **kwargs: Any) -> Any:
         return self._compiled_call(self._model)(*args, **kwargs)
 
-    if inspect.isfunction(original := inspect.getattr_static(model_class, "forward")):
+    def passing_on(name: str) -> Callable[..., Any]:
+        def method(self: CompiledModule, /, *args: Any, **kwargs: Any) -> Any:
+            result = getattr(self._model, name)(*args, **kwargs)
+            return self if result is self._model else result
+
+        return method
+
+    # transformers' Trainer chooses a batch's columns by the signature.
+    if inspect.isfunction(original := inspect.getattr_static(callee, "forward")):
         vars(forward)["__signature__"] = inspect.signature(original)
-    return type(f"Compiled{model_class.__name__}", (CompiledModule,), {"forward": forward})
-
-
-accelerate.allow_unwrapping(CompiledModule)
+    overridden = (
+        name
+        for name, member in vars(nn.Module).items()
+        if inspect.isfunction(member)
+        and inspect.getattr_static(model_class, name) is not member
+        and not (name.startswith("__") or "call_impl" in name or name in vars(CompiledModule))
+    )
+    special = (name for name in _CONTAINER_METHODS if hasattr(model_class, name))
+    members: dict[str, Any] = {name: passing_on(name) for name in (*overridden, *special)}
+    members |= {"forward": forward, "__module__": model_class.__module__}
+    return type(f"Compiled{callee.__name__}", (CompiledModule,), members)
 
 
 def compile_call(module: Callable[..., Any], backend: Backend) -> Callable[..., Any]:
     entry = dynamo.fresh_entry(as_given(ddp.unwrapped(module)))
     compiled = torch.compile(entry, backend=backend, fullgraph=backend.options.strict)
+    device = backend.traced_device
+    if device and device.type == "cuda" and not backend.options.strict:
+        compiled = spreading.with_arguments_on(device, compiled)
     if backend.replica:
         compiled = functools.partial(backend.replica.forward, compiled)
 
@@ -173,7 +227,7 @@ def compile_call(module: Callable[..., Any], backend: Backend) -> Callable[..., 
                 backend.on_graph_break(description)
         return result
 
-    weakref.finalize(call, dynamo.forget, entry.__code__).atexit = False
+    weakref.finalize(call, dynamo.forget, entry.__code__, entry.__globals__, backend).atexit = False
     return call
 
 
@@ -198,7 +252,7 @@ def compile(
         max_memory: The most that each device may hold, as in `{0: "10GiB"}`.
         tensor_parallel: The number of devices over which to split each layer.
         microbatches: The number of parts in which a batch passes through the devices.
-        freeze: For inference. Promises that the weights will not change, so they may be repacked.
+        freeze: For inference. Repacks weights into a second copy, and again whenever one changes.
         strict: Demands one graph, all of it compiled. Otherwise PyTorch runs what Partita
             cannot, with a warning.
     """

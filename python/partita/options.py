@@ -6,17 +6,17 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from partita.device_map import DeviceMap, parse_device_map
-from partita.errors import Error, warn
+from partita.device_map import Device, DeviceMap, current_gpu, parse_device_map
+from partita.errors import Error
 
 _TARGETS = ("cuda", "host", "sim")
 _STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
-_CHIPS = {(8, 0): "sm_80", (8, 6): "sm_86", (8, 9): "sm_89", (9, 0): "sm_90a"}
+_OLDEST_GPU = (8, 0)
 
 
 class Options:
@@ -53,11 +53,6 @@ class Options:
         self.freeze = _parse_flag("freeze", freeze)
         self.strict = _parse_flag("strict", strict)
         self.check_devices_exist(self.device_map or {})
-        if self.target == "cuda" and tensor_parallel > 1 and not freeze:
-            warn(
-                "tensor_parallel copies the weights from the host to the GPUs in every call, in "
-                "case they have changed; for inference, freeze=True copies them once"
-            )
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
@@ -70,7 +65,7 @@ class Options:
     def _default_target(self) -> str:
         # As in accelerate, a map without a GPU means running on the CPU.
         wants_gpu = not self.device_map or any(isinstance(v, int) for v in self.device_map.values())
-        return "cuda" if wants_gpu and torch.cuda.is_available() else "host"
+        return "cuda" if wants_gpu and _usable_gpus() else "host"
 
     @property
     def places_weights(self) -> bool:
@@ -94,6 +89,32 @@ class Options:
                 "`devices=[0, 0]` runs two logical devices on one GPU"
             )
 
+    def check_gpus_are_usable(self, device_map: Mapping[str, Device]) -> None:
+        for gpu in self._gpus_of(device_map) if self.target == "cuda" else ():
+            if (capability := torch.cuda.get_device_capability(gpu)) < _OLDEST_GPU:
+                raise Error(
+                    f"GPU {gpu} has compute capability {capability[0]}.{capability[1]}, but "
+                    "Partita needs 8.0; choose others with `devices`, or pass target='host'"
+                )
+
+    def _gpus_of(self, device_map: Mapping[str, Device]) -> set[int]:
+        stages = {stage for stage in device_map.values() if isinstance(stage, int)} or {0}
+        width = self.tensor_parallel
+        return {self.physical(stage * width + rank) for stage in stages for rank in range(width)}
+
+    def default_map(self) -> DeviceMap:
+        """Where a model goes that nothing places: on the current GPU, if Partita can use it."""
+        if self.target != "cuda" or self.devices is not None or self.tensor_parallel > 1:
+            return {}
+        usable = _usable_gpus()
+        gpu = current_gpu() if current_gpu() in usable or not usable else usable[0]
+        return {"": gpu} if gpu else {}
+
+    def logical(self, gpu: int) -> int:
+        """The device that stands for the GPU on which a tensor was found."""
+        is_listed = self.target == "cuda" and self.devices is not None and gpu in self.devices
+        return self.devices.index(gpu) if self.devices and is_listed else gpu
+
     def physical(self, device: int) -> int:
         return device if self.devices is None else self.devices[device]
 
@@ -105,27 +126,35 @@ class Options:
 
     def for_compiler(self) -> dict[str, str]:
         options = {"target": self.target}
-        if self.target == "cuda":
-            options["chip"] = self._chip()
-        elif self.target == "sim" and os.environ.get("PARTITA_SIM_CHIP") == "sm_90":
-            options["chip"] = _CHIPS[9, 0]
         if self.freeze:
             options["freeze"] = "true"
         if self.freeze and self.max_memory:
             options["max-memory"] = json.dumps(self.max_memory)
         if self.tensor_parallel > 1:
             options["tensor-parallel"] = str(self.tensor_parallel)
+        if self.microbatches > 1:
+            options["microbatches"] = str(self.microbatches)
         return options
 
-    def for_planner(self, sizes: Mapping[str, int], limits: Mapping[int, int]) -> dict[str, str]:
-        """The further options that have the compiler plan a map, for a call of these sizes."""
+    def chip_for(self, device_map: Mapping[str, Device]) -> dict[str, str]:
+        """The option for the newest chip whose code runs on all the GPUs in use."""
+        if self.target == "sim" and os.environ.get("PARTITA_SIM_CHIP") == "sm_90":
+            return {"chip": "sm_90a"}
+        if self.target != "cuda":
+            return {}
+        self.check_gpus_are_usable(device_map)
+        capabilities = set(map(torch.cuda.get_device_capability, self._gpus_of(device_map)))
+        major, minor = min(capabilities)
+        return {"chip": f"sm_{major}{minor}{'a' * (capabilities == {(9, 0)})}"}
+
+    def for_planner(self, limits: Mapping[int, int]) -> dict[str, str]:
+        """The further options that have the compiler plan a map."""
         assert self.strategy is not None
-        options = {"device-map": self.strategy, "sizes": json.dumps(sizes)}
+        options = {"device-map": self.strategy, "max-memory": json.dumps(limits)}
         if self.devices is not None or not limits:
             options["devices"] = str(self._device_count())
-        if self.target == "cuda" and not limits:
-            limits = {device: self._free_memory(device) for device in range(self._device_count())}
-        return options | {"max-memory": json.dumps(limits)}
+        stages = {str(d): d // self.tensor_parallel for d, limit in limits.items() if limit}
+        return options | self.chip_for(stages)
 
     def _device_count(self) -> int:
         if self.devices is not None:
@@ -135,23 +164,24 @@ class Options:
         simulated = int(os.environ.get("PARTITA_SIM_DEVICES", "2"))
         return simulated if self.target == "sim" else self.tensor_parallel
 
-    def _free_memory(self, device: int) -> int:
-        """Nine tenths, as in accelerate, shared among the logical devices of the GPU."""
-        gpu = self.physical(device)
-        sharers = 1 if self.devices is None else self.devices.count(gpu)
-        return torch.cuda.mem_get_info(gpu)[0] * 9 // (10 * sharers)
+    def free_memory(self, held_by_model: Callable[[torch.device], int]) -> dict[int, int]:
+        """Nine tenths of what each GPU can give the model, as in accelerate."""
+        limits, usable = {}, _usable_gpus() if self.target == "cuda" else ()
+        for device in range(self._device_count() if self.target == "cuda" else 0):
+            limits[device] = 0
+            if (gpu := self.physical(device)) in usable:
+                cached = torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
+                own = held_by_model(self.torch_device(device))
+                sharers = 1 if self.devices is None else self.devices.count(gpu)
+                limits[device] = (
+                    (torch.cuda.mem_get_info(gpu)[0] + cached + own) * 9 // 10 // sharers
+                )
+        return limits
 
-    def _chip(self) -> str:
-        gpus = self.devices or range(torch.cuda.device_count())
-        capabilities = {torch.cuda.get_device_capability(gpu) for gpu in gpus}
-        oldest = min(capabilities)
-        if oldest < (8, 0):
-            raise Error(
-                f"a GPU has compute capability {oldest[0]}.{oldest[1]}, but Partita needs 8.0; "
-                "choose others with `devices`"
-            )
-        # Every later GPU can run the PTX of sm_80.
-        return _CHIPS.get(oldest, "sm_80") if len(capabilities) == 1 else "sm_80"
+
+def _usable_gpus() -> list[int]:
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    return [gpu for gpu in gpus if torch.cuda.get_device_capability(gpu) >= _OLDEST_GPU]
 
 
 def _is_index(value: object) -> bool:

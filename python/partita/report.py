@@ -9,6 +9,7 @@ class DeviceReport:
     kernels: int
     """Kernels launched in the last call."""
     weight_bytes: int
+    """What all of the model's programs keep on the device, each weight once."""
     peak_bytes: int
     """Weights, inputs, outputs and intermediate values."""
 
@@ -22,7 +23,12 @@ class Report:
     devices: Sequence[DeviceReport]
     transfers: int
     """Copies between devices in the last call."""
+    transferred_bytes: int
     collectives: int
+    streamed_bytes: int
+    """Weights copied to a device during the last call."""
+    fallbacks: Sequence[str]
+    """Whatever ran another way than planned, and why."""
     drawings: Sequence[str]
     """For each program of the last call, an SVG picture of its stages, transfers and memory."""
 
@@ -38,7 +44,9 @@ class Report:
             f"compilations: {self.compilations}, transfers: {self.transfers}, "
             f"collectives: {self.collectives}"
         )
-        return "\n".join([*lines, totals, *describe_placement(self.placement)])
+        totals += f", streamed: {_size(self.streamed_bytes)}" * bool(self.streamed_bytes)
+        fallbacks = [f"fallback: {fallback}" for fallback in self.fallbacks]
+        return "\n".join([*lines, totals, *describe_placement(self.placement), *fallbacks])
 
 
 def _size(count: int) -> str:

@@ -11,8 +11,10 @@ import torch
 from comparison import assert_matches, compile_strictly
 from models import mlp
 
+from partita.execution.residence import Residence
 from partita.native.compiler import compile_mlir
 from partita.native.runtime import Executable, Program
+from partita.options import Options
 
 
 class _HeapInfo(ctypes.Structure):
@@ -32,10 +34,16 @@ def _footprint():
 def _assert_flat(step, count):
     for _ in range(20):
         step()
-    before = _footprint()
-    for _ in range(count):
-        step()
-    heap, mappings, files = (after - first for after, first in zip(_footprint(), before))
+
+    def growth():
+        before = _footprint()
+        for _ in range(count):
+            step()
+        return [after - first for after, first in zip(_footprint(), before)]
+
+    # One of Python's tables may double once, but a leak shows every time.
+    heap, mappings, files = growth()
+    heap = heap if heap < 20_000 else growth()[0]
     # A leak of one small allocation in each step would be more.
     assert heap < max(16 * count, 20_000)
     assert mappings < 10
@@ -54,7 +62,9 @@ def test_programs_leave_nothing_behind(target):
       return %y : tensor<4xf32>
     }"""
     contents = compile_mlir(text, {"target": target})
-    _assert_flat(lambda: Executable(Program(contents), target, [], []), 200)
+    _assert_flat(
+        lambda: Executable(Program(contents), Residence(Options(target=target)).parameters), 200
+    )
 
 
 @torch.no_grad()

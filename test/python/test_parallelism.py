@@ -61,14 +61,12 @@ class _TwoGraphs(nn.Module):
 @pytest.mark.parametrize(("layers", "share"), [(4, 0.6), (4, 0.9), (1, 0.65)])
 def test_a_limit_bounds_all_graphs_together(layers, share, one_target):
     model, x = _TwoGraphs(layers), torch.randn(2, 64)
-    limit = share * sum(weight.nbytes for weight in model.parameters())
-    with pytest.raises(partita.Error, match="the model's other graphs hold"):
+    limit, expected = share * sum(weight.nbytes for weight in model.parameters()), model(x)
+    with pytest.raises(partita.Error, match="over its limit"):
         partita.compile(model, target=one_target, max_memory={0: limit})(x)
-    if one_target == "cuda":
-        return
     compiled = partita.compile(model, "auto", one_target, max_memory={0: limit})
     for _ in range(3):
-        assert_matches(compiled(x), model(x))
+        assert_matches(compiled(x), expected)
     assert compiled.report().devices[0].peak_bytes <= limit
 
 

@@ -22,11 +22,11 @@ from partita.adapters.bitsandbytes import renew_hooked_forward
 from partita.capture.dynamo import ComptimeContext, comptime, traced_local
 from partita.device_map import DeviceMap, parse_device
 from partita.errors import Error
+from partita.execution.mapped import mark_mapped
 
 _store_numbers = itertools.count()
 _INSTALLED = importlib.util.find_spec("accelerate") is not None
 if _INSTALLED:
-    import accelerate.utils.other
     from accelerate.hooks import AlignDevicesHook, ModelHook, SequentialHook
     from accelerate.utils import (
         DynamoBackend,
@@ -91,12 +91,16 @@ def _map_weights(hook: Any, module: nn.Module) -> list[_Offloaded]:
         # The real post_forward needs this, should a graph break leave it to run alone.
         vars(hook).setdefault("tied_pointers_to_remove", set())
     weights: list[_Offloaded] = hook._partita_weights
-    for name, _ in weights:
+    for name, placeholder in weights:
         store, key = _locate(hook, name)
         if not isinstance(store, dict):
             vars(store).setdefault("_partita_name", f"store {next(_store_numbers)}")
             if (origin := _origin(store, key)) not in hook._partita_mapped:
-                hook._partita_mapped[origin] = _map_weight(store, key)
+                hook._partita_mapped[origin] = weight = _map_weight(store, key)
+                # Dropping a buffer's pages would undo what the model writes to it.
+                is_file = isinstance(store, OffloadedWeightsLoader)
+                if is_file and isinstance(placeholder, nn.Parameter):
+                    mark_mapped(weight)
     return weights
 
 
@@ -209,13 +213,6 @@ def allow_backend(name: str) -> None:
     member = str.__new__(DynamoBackend, name.upper())
     member._name_ = member._value_ = name.upper()
     DynamoBackend._value2member_map_.setdefault(name.upper(), member)
-
-
-def allow_unwrapping(wrapper: type) -> None:
-    """Has accelerate, and so the Trainer, save the model inside, as it does for torch.compile."""
-    if _INSTALLED:
-        known = accelerate.utils.other.is_compiled_module
-        accelerate.utils.other.is_compiled_module = lambda x: isinstance(x, wrapper) or known(x)
 
 
 def adapt_hooks(is_tracing_for_partita: Callable[[], bool]) -> None:

@@ -1,11 +1,13 @@
 """Every use of Dynamo's private names."""
 
+import builtins
 import contextlib
 import contextvars
 import dataclasses
 import functools
 import inspect
 import itertools
+import re
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
@@ -15,18 +17,20 @@ from torch import fx, nn
 from torch._dynamo import config, exc, mark_static, symbolic_convert
 from torch._dynamo.comptime import ComptimeContext, comptime
 from torch._dynamo.convert_frame import CatchErrorsWrapper
-from torch._dynamo.eval_frame import OptimizedModule
+from torch._dynamo.eval_frame import OptimizedModule, cached_backends
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.output_graph import OutputGraph
 from torch._dynamo.source import AttrSource
-from torch._dynamo.utils import counters, graph_break_reasons
+from torch._dynamo.utils import counters, get_metrics_context, graph_break_reasons
 from torch._dynamo.variables import ConstantVariable, TensorVariable, builder
 from torch._dynamo.variables.higher_order_ops import CheckpointHigherOrderVariable
 from torch._dynamo.variables.misc import LoggingLoggerVariable
 from torch._functorch._aot_autograd import runtime_wrappers
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.meta_utils import MetaTensorDescriber
 
 from partita.errors import Error
+from partita.sharded.tensor import Sharded
 
 __all__ = ["ComptimeContext", "comptime", "mark_static"]
 
@@ -141,6 +145,21 @@ def trace_again() -> NoReturn:
     raise exc.RestartAnalysis(restart_reason="the model has changed")
 
 
+def trace_again_from_backend() -> NoReturn:
+    """The same, with the one such exception that Dynamo lets a back end raise."""
+    _translator().speculation_log.clear()
+    raise exc.TensorifyScalarRestartAnalysis(restart_reason="tracing needs another device")
+
+
+def began_in_cpu_autocast() -> bool:
+    """Whether the frame that is being traced was called under the CPU's autocast alone."""
+    translator = _translator()
+    if translator is None or translator.output is None:
+        return False
+    state = translator.output.tracing_context.global_context.global_state
+    return bool(state["autocast_cpu_enabled"][1] and not state["autocast_enabled"][1])
+
+
 def _may_be_differentiated(graph: fx.Graph) -> bool:
     return torch.is_grad_enabled() or any(
         node.target is torch._C._set_grad_enabled and node.args[0] for node in graph.nodes
@@ -186,12 +205,18 @@ def fresh_entry(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(*args, **kwargs)
 
     code = call.__code__.replace(co_name=f"call_{next(_frame_numbers)}")
-    return types.FunctionType(code, call.__globals__, closure=call.__closure__)
+    scope = {"__name__": __name__, "__builtins__": vars(builtins)}
+    return types.FunctionType(code, scope, closure=call.__closure__)
 
 
-def forget(code: types.CodeType) -> None:
+def forget(code: types.CodeType, scope: dict[str, Any], backend: object) -> None:
     """Frees the graphs filed under a code object, which the garbage collector cannot see."""
     torch._C._dynamo.eval_frame.reset_code(code)
+    # Dynamo deletes these names itself, but only after a collection.
+    scope.update(dict.fromkeys(name for name in scope if name.startswith("__compiled_fn")))
+    for key, wrapper in list(cached_backends.items()):
+        if getattr(wrapper, "compiler_fn", None) is backend:
+            cached_backends.pop(key, None)
 
 
 def compiled_module_on_stack() -> nn.Module | None:
@@ -255,10 +280,20 @@ def fakes_on(device: torch.device | None) -> Iterator[None]:
 def adapt_fake_devices(device_for_current_trace: Callable[[], torch.device | None]) -> None:
     """Lets a model whose weights Partita has spread over GPUs be traced as if on one.
 
-    Such a model has no `.to` between its parts, so PyTorch would refuse to mix their tensors.
-    Guards still see the real devices.
+    Such a model has no `.to` between its parts, and makes tensors of its own on the CPU, so
+    PyTorch would refuse to mix them. Guards still see the real devices.
     """
-    describe = MetaTensorDescriber.describe_tensor
+    describe, dispatch = MetaTensorDescriber.describe_tensor, FakeTensorMode.dispatch
+
+    @functools.wraps(dispatch)
+    def make_on_one_device(
+        mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        named = kwargs.get("device") if kwargs else None
+        is_real = named is not None and torch.device(named).type != "meta"
+        if is_real and (device := _fake_device.get() or device_for_current_trace()):
+            kwargs = {k: v for k, v in kwargs.items() if k != "pin_memory"} | {"device": device}
+        return dispatch(mode, op, types, args, kwargs or {})
 
     @functools.wraps(describe)
     def describe_on_one_device(*args: Any, **kwargs: Any) -> Any:
@@ -270,6 +305,22 @@ def adapt_fake_devices(device_for_current_trace: Callable[[], torch.device | Non
         return dataclasses.replace(description, device=device)
 
     MetaTensorDescriber.describe_tensor = describe_on_one_device  # type: ignore[method-assign]
+    FakeTensorMode.dispatch = make_on_one_device  # type: ignore[method-assign, assignment]
+
+
+def adapt_sharded_tensors(is_tracing_for_partita: Callable[[], bool]) -> None:
+    """Traces a sharded tensor as the whole one. Other back ends would read memory that it lacks."""
+    names: dict[str, Any] = vars(builder)
+    wrap, subclass_of = builder.VariableBuilder._wrap, names["infer_subclass_type"]
+
+    @functools.wraps(wrap)
+    def wrap_as_whole(variables: Any, value: Any) -> Any:
+        if isinstance(value, Sharded) and is_tracing_for_partita():
+            return variables.wrap_tensor(value)
+        return wrap(variables, value)
+
+    builder.VariableBuilder._wrap = wrap_as_whole  # type: ignore[method-assign, assignment]
+    names["infer_subclass_type"] = lambda x: None if type(x) is Sharded else subclass_of(x)
 
 
 def adapt_weights(is_tracing_for_partita: Callable[[], bool]) -> None:
@@ -369,6 +420,16 @@ def adapt_scalar_writes(is_tracing_for_partita: Callable[[], bool]) -> None:
 def expect_size_to_vary(tensor: torch.Tensor, dim: int) -> None:
     """Makes the size a symbol from the first graph on, and adds no guard."""
     _mark_dimensions(tensor, {dim})
+
+
+def repeated_recompilation() -> str | None:
+    """The place and the cause, once a frame has more graphs than Dynamo itself would allow."""
+    compile_id, translator = torch._guards.CompileContext.current_compile_id(), _translator()
+    limit = config._config["recompile_limit"].default  # type: ignore[attr-defined]
+    if translator is None or compile_id is None or (compile_id.frame_compile_id or 0) < limit:
+        return None
+    reason = get_metrics_context()._metrics.get("recompile_reason") or "an unknown cause"
+    return re.sub(r"^\d+/\d+: ", "", " ".join(str(reason).split()))
 
 
 def count_breaks() -> int:

@@ -1,6 +1,7 @@
 """Names a model's weights and modules, and finds the device map that it was loaded with."""
 
 import re
+import weakref
 from collections.abc import Mapping, Sequence
 
 from torch import Tensor, fx, nn
@@ -13,7 +14,7 @@ from partita.options import Options
 
 
 class ModelNames:
-    """Holds ids and names only, so that a compiled graph keeps no weight alive."""
+    """Holds no weight strongly, so that a compiled graph keeps none alive."""
 
     def __init__(self, models: Sequence[nn.Module], options: Options) -> None:
         """The names within the first model are bare; further ones are numbered."""
@@ -36,13 +37,14 @@ class ModelNames:
                 self._modules.setdefault(str(id(module)), name)
                 self._modules[name] = name
             if not options.places_weights:
-                loaded |= {_join(prefix, k): v for k, v in _loaded_map(model, own).items()}
+                loaded |= {_join(prefix, k): v for k, v in _loaded_map(model, own, options).items()}
 
         self.splits = planned_splits(models[0]) if models and options.tensor_parallel > 1 else {}
         self.device_map = dict(loaded if options.device_map is None else options.device_map)
         self._weights: dict[int, str] = {}
         for name in sorted(weights, key=lambda name: look_up(self.device_map, name) is None):
             self._weights.setdefault(id(weights[name]), name)
+        self.tensors = weakref.WeakValueDictionary({n: weights[n] for n in self._weights.values()})
         # Each name of a tied weight leads to the one name that the program knows.
         self.canonical = {name: self._weights[id(weight)] for name, weight in weights.items()}
 
@@ -55,7 +57,7 @@ class ModelNames:
         return self._weights.get(id(value))
 
     def add_weight(self, name: str, tensor: Tensor) -> None:
-        self._weights[id(tensor)] = name
+        self._weights[id(tensor)], self.tensors[name] = name, tensor
 
     def module(self, node: fx.Node) -> str | None:
         """The innermost module that ran a node, or whose gradient the node computes."""
@@ -73,7 +75,7 @@ def _join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}".strip(".")
 
 
-def _loaded_map(model: nn.Module, weights: Mapping[str, Tensor]) -> DeviceMap:
+def _loaded_map(model: nn.Module, weights: Mapping[str, Tensor], options: Options) -> DeviceMap:
     """Reads the map from what the model records, its hooks and its tensors, the last winning."""
     recorded = getattr(model, "hf_device_map", None) or {}
     on_gpus = {
@@ -83,6 +85,10 @@ def _loaded_map(model: nn.Module, weights: Mapping[str, Tensor]) -> DeviceMap:
     for name, weight in weights.items():
         if weight.device.type == "cuda" and look_up(device_map, name) != weight.device.index:
             device_map[name] = weight.device.index
+    if any(weight.is_cuda for weight in weights.values()):
+        device_map = {
+            k: options.logical(v) if isinstance(v, int) else v for k, v in device_map.items()
+        }
     offloaded: DeviceMap = dict.fromkeys(accelerate.offloaded_weights(model), "cpu")
     if device_map or offloaded:
         device_map.setdefault("", main_device(device_map))

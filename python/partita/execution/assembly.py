@@ -10,8 +10,8 @@ from torch import Tensor, fx
 from torch.utils import _pytree as pytree
 
 from partita.errors import Error
-from partita.execution.budget import BoundedProgram
 from partita.execution.plan import ASSERTIONS, Plan, choose_outputs
+from partita.execution.planning import PlannedProgram
 from partita.execution.program import TensorProgram
 from partita.importer.builder import HostInput
 from partita.importer.function import Function, FunctionImporter
@@ -29,7 +29,7 @@ class Assembler:
     def __init__(
         self,
         source: fx.GraphModule,
-        load: Callable[[Function], TensorProgram | BoundedProgram],
+        load: Callable[[Function], TensorProgram | PlannedProgram],
         spread: bool,
     ) -> None:
         self._source, self._load, self._spread = source, load, spread
@@ -116,7 +116,7 @@ class Assembler:
             program.run,
             tuple(map(self._evaluate, function.free_symbols)),
             tuple(map(self._input, function.input_sources)),
-            tuple(self._input(function.weight_sources[name]) for name in program.weight_names),
+            tuple(self._input(function.weight_sources[name]) for name in function.weights),
         )
         for index, node in enumerate(outputs):
             result, wanted = self._call(operator.getitem, results, index), node.meta["val"].device

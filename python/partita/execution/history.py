@@ -1,6 +1,6 @@
 """Remembers what a compiled model has done, for its report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from partita.errors import Error
@@ -10,9 +10,10 @@ from partita.report import DeviceReport, Report
 
 class Run(NamedTuple):
     executable: Executable
-    weights: Sequence[tuple[int, str, int]]
-    """The device, the name and the bytes of each weight that the program uses in place."""
     mesh_size: int
+    copied_bytes: int = 0
+    """Of weights that Python had to copy for the call."""
+    fallbacks: Sequence[str] = ()
 
     def collectives(self, devices: range) -> int:
         """Every device of a mesh takes part in each of its collectives."""
@@ -25,6 +26,8 @@ class History:
     def __init__(self) -> None:
         self.compilations = self.run_count = 0
         self.placement: dict[str, tuple[int, ...]] = {}
+        self.left_to_pytorch: dict[str, None] = {}
+        """The graph breaks and unsupported operators so far, in order."""
         self._device_count = 0
         self._final: Report | None = None
         self._runs: list[Run] = []
@@ -38,6 +41,11 @@ class History:
             devices = {*self.placement.get(name, ()), *users.get(canonical, ())}
             self.placement[name] = tuple(sorted(devices))
 
+    def forget_placement(self, names: Iterable[str]) -> None:
+        """For weights that a new plan moves. The programs that ran with them are dropped."""
+        self.placement |= dict.fromkeys(self.placement.keys() & set(names), ())
+        self._runs = []
+
     def begin_call(self) -> None:
         self._runs = []
 
@@ -45,19 +53,21 @@ class History:
         global _latest
         _latest = self
         self.run_count += 1
-        self._runs.append(run)
+        if self._final is None:  # A backward pass may outlive its model.
+            self._runs.append(run)
 
     def _figures(self, device: int, statistic: Statistic) -> list[int]:
         return [run.executable.statistic(device, statistic) for run in self._runs]
 
+    def _total(self, statistic: Statistic) -> int:
+        return sum(sum(self._figures(device, statistic)) for device in range(self._device_count))
+
     def _device_report(self, device: int) -> DeviceReport:
-        weights = self._figures(device, Statistic.WEIGHT_BYTES)
-        peaks = self._figures(device, Statistic.PEAK_BYTES)
-        # A weight that several programs read is held once, and all are held throughout.
-        reads = [read for run in self._runs for read in run.weights if read[0] == device]
-        held = sum(weights) - sum(read[2] for read in reads) + sum(read[2] for read in set(reads))
-        transient = max((peak - own for peak, own in zip(peaks, weights)), default=0)
-        return DeviceReport(sum(self._figures(device, Statistic.KERNELS)), held, held + transient)
+        return DeviceReport(
+            kernels=sum(self._figures(device, Statistic.KERNELS)),
+            weight_bytes=self._runs[0].executable.parameters.bytes_on(device) if self._runs else 0,
+            peak_bytes=max(self._figures(device, Statistic.PEAK_BYTES), default=0),
+        )
 
     def traces(self) -> list[str]:
         """A timeline in Perfetto's JSON for each program of the last call."""
@@ -70,14 +80,19 @@ class History:
     def report(self) -> Report:
         if self._final is not None:
             return self._final
-        devices = range(self._device_count)
+        devices, runs = range(self._device_count), self._runs
+        fallbacks = [x for run in runs for x in (*run.fallbacks, *run.executable.fallbacks())]
         return Report(
             compilations=self.compilations,
             placement=dict(self.placement),
             devices=[self._device_report(device) for device in devices],
-            transfers=sum(sum(self._figures(device, Statistic.TRANSFERS)) for device in devices),
-            collectives=sum(run.collectives(devices) for run in self._runs),
-            drawings=[run.executable.drawing() for run in self._runs],
+            transfers=self._total(Statistic.TRANSFERS),
+            transferred_bytes=self._total(Statistic.TRANSFER_BYTES),
+            collectives=sum(run.collectives(devices) for run in runs),
+            streamed_bytes=self._total(Statistic.STREAMED_BYTES)
+            + sum(x.copied_bytes for x in runs),
+            fallbacks=list(self.left_to_pytorch | dict.fromkeys(fallbacks)),
+            drawings=[run.executable.drawing() for run in runs],
         )
 
 

@@ -1,24 +1,25 @@
 """Lowers the forward and backward graphs that come from one Dynamo graph."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
 from partita.capture.aot import Compiled
+from partita.capture.caches import find_caches
 from partita.capture.naming import ModelNames
 from partita.capture.symbolic import fix_settings
 from partita.errors import Error
 from partita.execution.assembly import Assembler
-from partita.execution.budget import BoundedProgram
 from partita.execution.compilation import Compiler
 from partita.execution.plan import UnsupportedOp, plan_graph
-from partita.execution.program import TensorProgram, is_aligned
-from partita.importer.function import Function, FunctionImporter
+from partita.execution.planning import PlannedProgram
+from partita.execution.program import TensorProgram
+from partita.importer.function import Function, FunctionImporter, Split
 from partita.importer.layout import Layout
 from partita.importer.nodes import results_of, viewed_root
-from partita.native.runtime import OFFLOADED
+from partita.sharded.tensor import Sharded
 from partita.training.backward import Backward, Primal
 
 # The optimiser is not known here, so a plan leaves room for the two moments of Adam.
@@ -32,17 +33,20 @@ class GraphLowering:
         batch_position: int | None,
         names: ModelNames,
         compiler: Compiler,
-        spread: bool,
         on_unsupported: Callable[[list[UnsupportedOp]], None],
     ) -> None:
-        """With `spread`, Partita moves the weights, and tracing sees them all on one device.
-
-        `batch_position` says which input to cut into microbatches, if any.
-        """
+        """`batch_position` says which input to cut into microbatches, if any."""
         self._names, self._compiler, self._options = names, compiler, compiler.options
-        self._spread, self._on_unsupported = spread, on_unsupported
+        self._residence, self._on_unsupported = compiler.residence, on_unsupported
+        self._spread = self._residence.moves_weights
         self._batch_position = batch_position
         self._weight_names = [names.weight(value) for value in inputs]
+        self._sharded = {
+            position: value.parts.dim
+            for position, value in enumerate(inputs)
+            if isinstance(value, Sharded) and value.parts
+        }
+        self._residence.know(names.tensors)
         # The weights that the backward graph receives, by the names of their nodes.
         self._saved_weights: dict[str, str] = {}
         self._gradient_positions: list[int | None] = []
@@ -58,24 +62,9 @@ class GraphLowering:
     def forward(
         self, graph: fx.GraphModule, positions: dict[fx.Node, int], mutated: set[int]
     ) -> Compiled:
-        changed = {name for position in mutated if (name := self._weight_names[position])}
-        if not (self._options.freeze and changed):
-            return self._lower_forward(graph, positions)
-        # A cache or a counter in a buffer is no frozen weight, for this graph or for any other.
-        self._compiler.changing |= changed
-        compiled = self._lower_forward(graph, positions)
-        if not (once_frozen := changed & self._compiler.homes.keys()):
-            return compiled
-
-        def call_and_tell_readers(*args: Any) -> Any:
-            try:
-                return compiled(*args)
-            finally:
-                self._compiler.expect_new_values(once_frozen)
-
-        return call_and_tell_readers
-
-    def _lower_forward(self, graph: fx.GraphModule, positions: dict[fx.Node, int]) -> Compiled:
+        if self._options.freeze:
+            # A cache or a counter in a buffer is no frozen weight, for this graph or any other.
+            self._compiler.changing.update(filter(None, (self._weight_names[at] for at in mutated)))
         weights = {
             node: name
             for node, position in positions.items()
@@ -93,6 +82,7 @@ class GraphLowering:
             for node, at in zip(_inputs(graph), self._gradient_positions)
         ]
         batch = next((node for node, at in positions.items() if at == self._batch_position), None)
+        splits = self._splits_of_state(graph.graph, positions)
         compiler = self._compiler
         # A model in eval mode may only have been called without `no_grad`.
         is_optional = (
@@ -101,12 +91,34 @@ class GraphLowering:
         for name in self._trained:
             compiler.trained.setdefault(name, _GRADIENT_AND_STATE)
         try:
-            return self._lower(graph, weights, batch)
+            return self._lower(graph, weights, splits, batch)
         except Error:
             if not (is_optional and self._trained):
                 raise
         compiler.trained.clear()
-        return self._lower(graph, weights, batch)
+        return self._lower(graph, weights, splits, batch)
+
+    def _splits_of_state(
+        self, graph: fx.Graph, positions: Mapping[fx.Node, int]
+    ) -> dict[fx.Node, Split]:
+        """Under tensor parallelism, a cache enters and leaves in parts, as it is used."""
+        if self._options.tensor_parallel == 1 or self._options.microbatches > 1:
+            return {}
+        is_differentiated = self._trained or (self._compiler.trained and torch.is_grad_enabled())
+        splits: dict[fx.Node, Split] = {}
+        if not is_differentiated:
+            splits |= dict.fromkeys(find_caches(graph), "auto")
+        return splits | {x: self._sharded[at] for x, at in positions.items() if at in self._sharded}
+
+    def _splits_of_gradients(self, graph: fx.Graph) -> dict[fx.Node, Split]:
+        """A gradient is split and laid out as its weight is."""
+        splits: dict[fx.Node, Split] = {}
+        for primal, gradient in zip(self._primals, results_of(graph)):
+            operand = self._residence.homes.get(primal.weight_name or "")
+            if gradient is not None and operand and operand.home.split is not None:
+                gradient.meta["val"] = primal.fake
+                splits[gradient] = operand.layout.order[operand.home.split]
+        return splits
 
     def backward(self, graph: fx.GraphModule) -> Compiled:
         return Backward(graph, self._primals, self._lower_backward, self._compiler.replica)
@@ -133,12 +145,14 @@ class GraphLowering:
         trained = [p.weight_name for p, x in gradients if p.weight_name and x is not None]
         if trained and self._options.freeze:
             raise Error(
-                f"freeze=True promises that no weight changes, but {trained[0]} is being trained; "
+                f"freeze=True is for inference, but {trained[0]} is being trained; "
                 "leave out freeze, or set the weights' requires_grad to False"
             )
         self._refuse_offloaded(trained)
         saved = self._saved_weights
-        compiled = self._lower(graph, {n: saved[n.name] for n in _inputs(graph) if n.name in saved})
+        weights = {node: saved[node.name] for node in _inputs(graph) if node.name in saved}
+        splits = self._splits_of_gradients(graph.graph)
+        compiled = self._lower(graph, weights, splits, is_backward=True)
         if not self._spread:
             return compiled
 
@@ -151,35 +165,40 @@ class GraphLowering:
         return deliver_gradients
 
     def move_weights(self, inputs: Sequence[Any]) -> None:
-        """Moves each weight to the home that the compiler chose."""
+        """Brings each weight to the home that the compiler chose."""
         for name, value in zip(self._weight_names, inputs):
-            if self._spread and name in self._compiler.homes:
-                move_weight(value, self._options.torch_device(self._compiler.homes[name]))
-            # Aligning an offloaded weight would keep it in memory, so each call does that.
-            is_offloaded = self._compiler.homes.get(name or "", OFFLOADED) == OFFLOADED
-            if name and (self._options.tensor_parallel > 1 or not is_offloaded):
-                _align_weight(value)
+            if name:
+                self._residence.settle_before_guards(name, value)
         self._input_devices = [getattr(value, "device", None) for value in inputs]
 
     def copies_weights(self, inputs: Sequence[Any]) -> bool:
-        """Whether a weight that is not offloaded lies elsewhere than at its home."""
-        homes = (self._compiler.homes.get(name or "", OFFLOADED) for name in self._weight_names)
-        return any(
-            home != OFFLOADED and not x.is_meta and x.device != self._options.torch_device(home)
-            for home, x in zip(homes, inputs)
+        """Whether a weight that Partita may not move lies elsewhere than at its home."""
+        homes = (self._residence.homes.get(name or "") for name in self._weight_names)
+        return not self._spread and any(
+            x
+            and not x.home.is_offloaded
+            and not value.is_meta
+            and value.device != x.torch_devices[0]
+            for x, value in zip(homes, inputs)
         )
 
     def _lower(
-        self, graph: fx.GraphModule, weights: dict[fx.Node, str], batch: fx.Node | None = None
+        self,
+        graph: fx.GraphModule,
+        weights: dict[fx.Node, str],
+        splits: Mapping[fx.Node, Split],
+        batch: fx.Node | None = None,
+        is_backward: bool = False,
     ) -> Compiled:
         def new_part() -> FunctionImporter:
             part = FunctionImporter(graph, weights, self._names)
-            if batch is not None:
-                part.take_first(batch)
+            part.keep_split(splits, self._residence.held_splits())
+            if self._options.microbatches > 1:
+                part.cut_into_microbatches(batch)
             return part
 
-        def load(function: Function) -> TensorProgram | BoundedProgram:
-            return self._compiler.compile(function, self._names.canonical, batch is not None)
+        def load(function: Function) -> TensorProgram | PlannedProgram:
+            return self._compiler.compile(function, self._names.canonical, is_backward)
 
         fix_settings(graph.graph)
         plan = plan_graph(graph.graph, new_part)
@@ -197,19 +216,3 @@ def _is_whole(view: Tensor, weight: Tensor) -> bool:
     layouts = Layout.of(view), Layout.of(weight)
     stored = {(layout.stored_shape, layout.dtype) for layout in layouts}
     return len(stored) == 1 and all(layout.is_dense for layout in layouts)
-
-
-def move_weight(weight: Tensor, device: torch.device) -> None:
-    """Keeps the Parameter, which an optimiser or another module may refer to."""
-    if weight.device != device and not weight.is_meta:
-        with torch.inference_mode(False):
-            weight.data = weight.data.to(device)
-            if weight.is_leaf and weight.grad is not None:
-                weight.grad.data = weight.grad.data.to(device)
-
-
-def _align_weight(weight: Tensor) -> None:
-    """A checkpoint that is mapped into memory may start at any byte."""
-    if not weight.is_meta and not is_aligned(weight):
-        with torch.inference_mode(False):
-            weight.data = weight.data.clone()

@@ -1,125 +1,139 @@
 """Calls one compiled program on PyTorch's tensors."""
 
 import ctypes
-import itertools
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from ctypes import c_int64, c_void_p
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from partita.errors import Error
+from partita.execution.frozen import fingerprint
 from partita.execution.history import History, Run
+from partita.execution.mapped import is_mapped
+from partita.execution.operands import Operand, address
+from partita.execution.residence import Residence, shard_in_place
 from partita.importer.function import Function
 from partita.importer.layout import Layout
 from partita.importer.sizes import evaluator
 from partita.native import runtime
 from partita.native.process_group import ProcessGroup
 from partita.options import Options
+from partita.sharded.tensor import Sharded, shares_memory
+
+_Slots = list[runtime.Tensor]
 
 
-def _tensor_array(infos: Sequence[runtime.TensorInfo], layouts: Sequence[Layout]) -> Any:
-    tensors = (runtime.Tensor * len(infos))()
-    for tensor, info, layout in zip(tensors, infos, layouts):
-        tensor.dtype, tensor.rank = info.dtype, len(layout.shape)
-        tensor.shape = (c_int64 * tensor.rank)()
-    return tensors
+def _slots(
+    infos: Sequence[runtime.TensorInfo], operands: Iterable[Operand]
+) -> tuple[Any, list[_Slots]]:
+    """A C array for the entries, and its elements for each operand."""
+    array = (runtime.Tensor * len(infos))()
+    groups = []
+    for operand in operands:
+        groups.append([array[entry.index] for entry in operand.entries])
+        for slot, entry in zip(groups[-1], operand.entries):
+            slot.dtype, slot.rank = entry.dtype, len(operand.layout.shape)
+            slot.shape = (c_int64 * slot.rank)()
+    return array, groups
+
+
+def _set_shapes(
+    groups: Sequence[_Slots], operands: Sequence[Operand], shapes: Sequence[Sequence[Any]]
+) -> None:
+    for slots, operand, shape in zip(groups, operands, shapes):
+        for dimension, size in enumerate(operand.part_shape(tuple(shape))):
+            for slot in slots:
+                slot.shape[dimension] = size
 
 
 class _Frame:
     """The C arguments of a call. Calls reuse frames, and write only what has changed."""
 
-    def __init__(self, program: runtime.Program, function: Function) -> None:
-        weights = [function.weights[info.name] for info in program.weights]
-        arrays = {
-            "inputs": _tensor_array(program.inputs, function.inputs),
-            "outputs": _tensor_array(program.outputs, function.outputs),
-            "weights": _tensor_array(program.weights, weights),
-        }
-        self.inputs, self.outputs, self.weights = (list(array) for array in arrays.values())
+    def __init__(self, program: runtime.Program, owner: "TensorProgram") -> None:
         self.symbols = (c_int64 * len(program.symbols))()
         self.streams = (c_void_p * program.device_count)()
-        self.call = runtime.Call(ctypes.sizeof(runtime.Call), symbols=self.symbols, **arrays)
-        self.call.inputCount, self.call.outputCount = len(self.inputs), len(self.outputs)
-        self.call.weightCount = len(self.weights)
-        _set_shapes(self.weights, [layout.stored_shape for layout in weights])
-        self.shares_weights_out = False
-        for slot, info in zip(self.weights, program.weights):
-            if info.device != program.homes[info.name]:
-                slot.memory, self.shares_weights_out = runtime.HOST_MEMORY, True
+        call = self.call = runtime.Call(ctypes.sizeof(runtime.Call), symbols=self.symbols)
+        weights = list(owner.weights.values())
+        call.inputs, self.inputs = _slots(program.inputs, owner.inputs)
+        call.outputs, self.outputs = _slots(program.outputs, owner.outputs)
+        call.weights, self.weights = _slots(program.weights, weights)
+        call.inputCount, call.outputCount = len(program.inputs), len(program.outputs)
+        call.weightCount = len(program.weights)
+        _set_shapes(self.weights, weights, [weight.layout.stored_shape for weight in weights])
 
         self.sizes: tuple[int, ...] | None = None
-        self.weight_addresses: list[int] | None = None
         self.output_geometry: Sequence[tuple[Sequence[int], Sequence[int]]] = ()
+        self.weight_identities: object = None
+        self.frozen_copies: object = None
 
 
-def _set_shapes(tensors: Sequence[runtime.Tensor], shapes: Sequence[Sequence[Any]]) -> None:
-    for tensor, shape in zip(tensors, shapes):
-        for dimension, size in enumerate(shape):
-            tensor.shape[dimension] = size
+def _identity(weight: Tensor) -> int:
+    return weight._shards.serial if isinstance(weight, Sharded) else address(weight)
 
 
-def is_aligned(tensor: Tensor) -> bool:
-    return tensor.data_ptr() % tensor.itemsize == 0
+class _Copy:
+    """The parts that were made of a tensor that a program cannot use where it is."""
 
+    def __init__(
+        self, operand: Operand, tensor: Tensor, parts: Sequence[Tensor], size: int
+    ) -> None:
+        self.operand, self.tensor, self.parts, self.size = operand, tensor, parts, size
 
-def _adapter(layout: Layout, device: torch.device, what: str) -> Callable[[Tensor], Tensor]:
-    """Returns the function that gives a tensor as the program reads it, copying only if needed."""
-    order = None if layout.is_row_major else layout.order
-
-    def adapt(tensor: Tensor) -> Tensor:
-        if tensor.device != device:
-            if tensor.is_meta:
-                raise Error(f"{what} is on the meta device, so it has no values")
-            tensor = tensor.to(device)
-        if tensor.is_neg():
-            tensor = tensor.resolve_neg()
-        tensor = (tensor if order is None else tensor.permute(order)).contiguous()
-        return tensor if is_aligned(tensor) else tensor.clone()
-
-    return adapt
+    def describe(self) -> str:
+        operand, tensor = self.operand, self.tensor
+        if operand.is_at_home(tensor):
+            reason = "it is not dense and aligned"
+        elif isinstance(tensor, Sharded):
+            reason = "it is split in another way than this program needs"
+        elif operand.is_whole:
+            reason = f"it is on {tensor.device}, not on {operand.torch_devices[0]}"
+        else:
+            reason = "a view, an autograd graph or DDP keeps it from being split"
+        return f"{operand.what} was copied, as {reason}"
 
 
 class TensorProgram:
-    """Takes the values of the function's free symbols, its inputs, and the program's weights."""
+    """Takes the values of the function's free symbols, its inputs, and its weights."""
 
     def __init__(
         self,
         program: runtime.Program,
         function: Function,
         options: Options,
+        residence: Residence,
         history: History,
         group: ProcessGroup | None = None,
     ) -> None:
-        self.weight_names = [info.name for info in program.weights]
-        self._program, self._function = program, function
-        self._options, self._history, self._group = options, history, group
+        self._program, self._options, self._residence = program, options, residence
+        self._history, self._group = history, group
         self._loaded: Run | None = None
-        self._limits: Mapping[int, int] = {}
-        self._versions, self._weights_version = itertools.count(1), 0
         self._lock = threading.Lock()
         self._frames: list[_Frame] = []
 
-        device = options.torch_device
-        self._input_adapters = [
-            _adapter(layout, device(info.device), "an input")
-            for info, layout in zip(program.inputs, function.inputs)
-        ]
-        self._weight_adapters = [
-            _adapter(function.weights[name], device(program.homes[name]), f"the weight {name}")
-            for name in self.weight_names
-        ]
-        layouts = [*function.inputs, *(function.weights[name] for name in self.weight_names)]
-        self._written = [
-            (index, layout.order)
-            for index, (info, layout) in enumerate(zip(program.inputs + program.weights, layouts))
-            if info.mutated
-        ]
-        self.output_devices = [device(info.device) for info in program.outputs]
-        self._output_dtypes = [layout.dtype for layout in function.outputs]
-        self._gpus = range(program.device_count if options.target == "cuda" else 0)
+        def operands(
+            what: str, infos: Sequence[runtime.TensorInfo], layouts: Sequence[Layout]
+        ) -> list[Operand]:
+            entries: list[list[runtime.TensorInfo]] = [[] for _ in layouts]
+            for info in infos:
+                entries[info.position].append(info)
+            return [Operand(what, *pair, options) for pair in zip(entries, layouts)]
+
+        self.inputs = operands("an input", program.inputs, function.inputs)
+        self.outputs = operands("a result", program.outputs, function.outputs)
+        named: dict[str, list[runtime.TensorInfo]] = {}
+        for info in sorted(program.weights, key=lambda info: (info.split_index, info.device)):
+            named.setdefault(info.name, []).append(info)
+        self.weights = {
+            name: Operand(f"the weight {name}", entries, function.weights[name], options)
+            for name, entries in named.items()
+        }
+        places = {name: place for place, name in enumerate(function.weights)}
+        self._weight_places = [places[name] for name in self.weights]
+        self.output_devices = [output.torch_devices[0] for output in self.outputs]
+        gpus = program.used_devices if options.target == "cuda" else ()
+        self._gpus = [(logical, options.physical(logical)) for logical in gpus]
         self._evaluate_sizes = evaluator(
             function.free_symbols,
             [
@@ -130,58 +144,70 @@ class TensorProgram:
             ],
         )
 
-    def resident_weights(self) -> list[tuple[int, str, int]]:
-        """The device, the name and the bytes of each weight or shard that is not offloaded."""
-        return [
-            (info.device, info.name, self._function.weights[info.name].nbytes // info.shards)
-            for info in self._program.weights
-            if info.device != runtime.OFFLOADED
-        ]
-
-    def limit_to(self, limits: Mapping[int, int]) -> None:
-        with self._lock:
-            if limits != self._limits:
-                self._limits, self._loaded = limits, None
-
-    def expect_new_weights(self) -> None:
-        """Makes the next call repack and upload them again."""
-        self._weights_version = next(self._versions)
-
     def _load(self) -> Run:
-        options, program = self._options, self._program
-        devices = (options.devices or ())[: program.device_count]
-        homes = program.homes.items()
-        weights = [(home, name, self._function.weights[name].nbytes) for name, home in homes]
         with self._lock:
             if self._loaded is None:
-                limits = [self._limits.get(device, 0) for device in range(program.device_count)]
-                executable = runtime.Executable(
-                    program, options.target, devices, limits, self._group
-                )
-                self._loaded = Run(executable, weights, options.tensor_parallel)
+                arguments = self._program, self._residence.parameters, self._group
+                try:
+                    executable = runtime.Executable(*arguments)
+                except runtime.OutOfMemory:  # Kernels load into memory that PyTorch may be caching.
+                    torch.cuda.empty_cache()
+                    executable = runtime.Executable(*arguments)
+                self._loaded = Run(executable, self._options.tensor_parallel)
             return self._loaded
 
     def _bind_sizes(self, frame: _Frame, sizes: tuple[int, ...]) -> None:
         frame.sizes = None
         symbols, inputs, outputs, frame.output_geometry = self._evaluate_sizes(*sizes)
         frame.symbols[:] = symbols
-        _set_shapes(frame.inputs, inputs)
-        _set_shapes(frame.outputs, outputs)
+        _set_shapes(frame.inputs, self.inputs, inputs)
+        _set_shapes(frame.outputs, self.outputs, outputs)
         frame.sizes = sizes
 
-    def _bind_weights(self, frame: _Frame, weights: Sequence[Tensor]) -> Sequence[Tensor]:
-        """Returns the weights as the program reads them."""
-        addresses = list(map(Tensor.data_ptr, weights))
-        if addresses == frame.weight_addresses:
-            return weights
-        frame.weight_addresses = None
-        adapted = [adapt(weight) for adapt, weight in zip(self._weight_adapters, weights)]
-        for slot, tensor in zip(frame.weights, adapted):
-            slot.data = tensor.data_ptr()
-        # A copy goes stale, so it is made again in each call.
-        if addresses == list(map(Tensor.data_ptr, adapted)):
-            frame.weight_addresses = addresses
-        return adapted
+    def _identify(self, weights: Sequence[Tensor]) -> object:
+        """Differs whenever the weights have to be bound again."""
+        has_shards = self._options.tensor_parallel > 1
+        if self._options.freeze:
+            addresses = list(map(_identity if has_shards else address, weights))
+            return addresses, fingerprint(weights, has_shards)
+        return list(map(_identity if has_shards else Tensor.data_ptr, weights))
+
+    def _bind_weights(self, frame: _Frame, weights: Sequence[Tensor]) -> list[_Copy]:
+        frame.weight_identities = frame.frozen_copies = None
+        named = {name: weights[place] for name, place in zip(self.weights, self._weight_places)}
+        for name, weight in named.items():
+            self._residence.settle_between_calls(name, weight)
+        if frozen := self._residence.frozen:
+            resident = {n: x for n, x in named.items() if not self.weights[n].home.is_offloaded}
+            frozen.watch(resident, self._residence.parameters)
+        copies = []
+        for operand, weight, slots in zip(self.weights.values(), named.values(), frame.weights):
+            parts, copied = operand.bind(weight)
+            may_drop = operand.home.is_offloaded and not copied and is_mapped(weight)
+            for slot, part in zip(slots, parts):
+                slot.data = part.data_ptr() if operand.is_written else address(part)
+                slot.memory = runtime.MAPPED_FILE if may_drop else runtime.DEVICE_MEMORY
+            if copied:
+                copies.append(_Copy(operand, weight, parts, copied))
+        # A copy goes stale, so it is made again in each call, unless the weights are frozen.
+        is_lasting = self._options.freeze and not any(x.operand.home.is_offloaded for x in copies)
+        if (not copies or is_lasting) and not any(x.operand.is_written for x in copies):
+            frame.weight_identities = self._identify(weights)
+            frame.frozen_copies = [copy.parts for copy in copies]
+        return copies
+
+    def _bind_inputs(self, frame: _Frame, inputs: Sequence[Tensor]) -> list[_Copy]:
+        copies = []
+        for operand, tensor, slots in zip(self.inputs, inputs, frame.inputs):
+            is_state = operand.is_written and not operand.is_whole
+            if is_state and not operand.is_at_home(tensor) and not shares_memory(tensor):
+                shard_in_place(tensor, operand)
+            parts, copied = operand.bind(tensor)
+            for slot, part in zip(slots, parts):
+                slot.data = part.data_ptr()
+            if copied:
+                copies.append(_Copy(operand, tensor, parts, copied))
+        return copies
 
     def run(
         self, sizes: tuple[int, ...], inputs: Sequence[Tensor], weights: Sequence[Tensor]
@@ -190,44 +216,43 @@ class TensorProgram:
         try:
             frame = self._frames.pop()
         except IndexError:
-            frame = _Frame(self._program, self._function)
+            frame = _Frame(self._program, self)
 
         if sizes != frame.sizes:
             self._bind_sizes(frame, sizes)
-        adapted_weights = self._bind_weights(frame, weights)
-        if frame.shares_weights_out and not self._options.freeze:
-            self.expect_new_weights()
-        frame.call.weightsVersion = self._weights_version
-        adapted = [adapt(tensor) for adapt, tensor in zip(self._input_adapters, inputs)]
-        for slot, tensor in zip(frame.inputs, adapted):
-            slot.data = tensor.data_ptr()
+        is_bound = self._identify(weights) == frame.weight_identities
+        weight_copies = [] if is_bound else self._bind_weights(frame, weights)
+        input_copies = self._bind_inputs(frame, inputs)
         outputs = []
-        for slot, (shape, strides), dtype, device in zip(
-            frame.outputs, frame.output_geometry, self._output_dtypes, self.output_devices
-        ):
-            outputs.append(
-                output := torch.empty_strided(shape, strides, dtype=dtype, device=device)
-            )
-            slot.data = output.data_ptr()
+        for operand, slots, geometry in zip(self.outputs, frame.outputs, frame.output_geometry):
+            output, addresses = operand.allocate(*geometry)
+            outputs.append(output)
+            for slot, start in zip(slots, addresses):
+                slot.data = start
 
         # The program follows the work on these streams, and they wait for it. That also makes it
         # safe for PyTorch's allocator to reuse an operand's memory as soon as we return.
         if self._gpus:
-            for logical in self._gpus:
-                stream = torch.cuda.current_stream(self._options.physical(logical))
-                frame.streams[logical] = stream.cuda_stream
+            for logical, gpu in self._gpus:
+                frame.streams[logical] = torch.cuda.current_stream(gpu).cuda_stream
             frame.call.streams = frame.streams
 
-        loaded.executable.run(frame.call)
-        self._frames.append(frame)
+        try:
+            loaded.executable.run(frame.call)
+        finally:
+            self._frames.append(frame)
+        if weight_copies or input_copies:
+            loaded = self._account_for(loaded, weight_copies, input_copies)
         self._history.add_run(loaded)
-        if self._written:
-            self._write_back([*inputs, *weights], [*adapted, *adapted_weights])
         return outputs
 
-    def _write_back(self, originals: Sequence[Tensor], adapted: Sequence[Tensor]) -> None:
-        """Where the program updated a copy of a tensor, passes that on."""
-        for index, order in self._written:
-            original, updated = originals[index], adapted[index]
-            if updated is not original and updated.data_ptr() != original.data_ptr():
-                original.permute(order).copy_(updated)
+    def _account_for(self, run: Run, weights: Sequence[_Copy], inputs: Sequence[_Copy]) -> Run:
+        """Passes on what the program wrote into copies, and notes the copies that cost."""
+        written = [copy for copy in inputs if copy.operand.is_written]
+        for copy in (*weights, *written):
+            if copy.operand.is_written:
+                copy.operand.write_back(copy.tensor, copy.parts)
+        return run._replace(
+            copied_bytes=sum(copy.size for copy in weights),
+            fallbacks=[copy.describe() for copy in (*weights, *written)],
+        )

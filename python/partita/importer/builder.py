@@ -107,9 +107,9 @@ class Builder:
         self.arguments.append((stored, layout, source))
         return self._as_seen(stored, layout)
 
-    def weight(self, name: str, layout: Layout, split: int | None) -> Value:
-        hint = "" if split is None else f" {{place.split = {layout.inverse_order[split]}}}"
-        stored = self._emit(f"weight {quoted(name)}{hint} :", layout.stored_shape, layout.dtype)
+    def weight(self, name: str, layout: Layout, attributes: str) -> Value:
+        text = f"weight {quoted(name)}{attributes} :"
+        stored = self._emit(text, layout.stored_shape, layout.dtype)
         return self._as_seen(stored, layout)
 
     def read(self, name: str, layout: Layout) -> Value:

@@ -4,7 +4,7 @@ import operator
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import sympy
 import torch
@@ -24,6 +24,9 @@ from partita.importer.rules.quantized import packed_layout
 from partita.importer.sizes import Declaration, SymbolTable, expression, shape_of
 from partita.importer.syntax import element_type, quoted, symbol
 from partita.importer.value import Complex, Value
+
+Split = int | Literal["auto"] | None
+"""The dimension along which the caller holds a tensor in parts; None is a copy on each device."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,9 @@ class FunctionImporter:
         self._weights: dict[str, fx.Node] = {}
         self._locations: dict[str, str] = {}
         self._globals: Collection[str] = ()
+        self._splits: Mapping[fx.Node, Split] = {}
+        self._held: Mapping[str, int] = {}
+        self._attributes: list[str] = []
 
     def fix_signature(
         self,
@@ -116,8 +122,15 @@ class FunctionImporter:
         for node in inputs:
             self._look_up(node)
 
-    def take_first(self, node: fx.Node) -> None:
-        """Makes a tensor the first argument, with its own first dimension outermost."""
+    def keep_split(self, splits: Mapping[fx.Node, Split], held: Mapping[str, int]) -> None:
+        """These inputs and results stay in parts. `held` is how earlier programs cut weights."""
+        self._splits, self._held = splits, held
+
+    def cut_into_microbatches(self, node: fx.Node | None) -> None:
+        """Makes the batch, if there is one, the first argument, with its rows outermost."""
+        if node is None:
+            self._attributes.append("partita.no_batch")
+            return
         layout = Layout.row_major(shape_of(node.meta["val"]), node.meta["val"].dtype).as_real()
         self._operands[node] = self._builder.argument(node, layout)
 
@@ -215,7 +228,18 @@ class FunctionImporter:
         if (name := self._weight_names[node]) in self._globals:
             return self._builder.read(name, self._operand_layout(node))
         self._weights.setdefault(name, node)
-        return self._builder.weight(name, self._operand_layout(node), self._model.splits.get(name))
+        layout, attributes = self._operand_layout(node), ""
+        if name in self._held:
+            # A model's own plan stands in for the compiler's pairing, in every program.
+            is_planned = name in self._model.splits and self._held[name] >= 0
+            attributes = f" {{place.split = {self._held[name]}{', place.held' * (not is_planned)}}}"
+        elif name in self._model.splits:
+            attributes = _split_attribute(self._model.splits[name], layout)
+        return self._builder.weight(name, layout, attributes)
+
+    def _boundary_type(self, value: Value, layout: Layout, source: object) -> str:
+        is_split = isinstance(source, fx.Node) and source in self._splits and not is_complex(source)
+        return value.type + (_split_attribute(self._splits[source], layout) if is_split else "")  # type: ignore[index]
 
     def _operand_layout(self, node: fx.Node) -> Layout:
         return packed_layout(node) or self._layout_of(node.meta["val"])
@@ -237,7 +261,9 @@ class FunctionImporter:
         ]
         used = self._symbols.used
         return Function(
-            definition=self._definition(results),
+            definition=self._definition(
+                results, list(map(self._boundary_type, results, layouts, outputs))
+            ),
             locations=list(self._locations),
             device_map=dict(self._model.device_map),
             symbols={declaration.name: size for size, declaration in used.items()},
@@ -250,19 +276,28 @@ class FunctionImporter:
             outputs=layouts,
         )
 
-    def _definition(self, results: Sequence[Value]) -> str:
-        arguments = ", ".join(f"{value}: {value.type}" for value, _, _ in self._builder.arguments)
+    def _definition(self, results: Sequence[Value], result_types: Sequence[str]) -> str:
+        arguments = (f"{x[0]}: {self._boundary_type(*x)}" for x in self._builder.arguments)
         types = ", ".join(result.type for result in results)
-        lines = [f"({arguments}) -> ({types})"]
+        lines = [f"({', '.join(arguments)}) -> ({', '.join(result_types)})"]
+        attributes = list(self._attributes)
         if self._symbols.used:
             symbols = ", ".join(map(str, self._symbols.used.values()))
-            lines.append(f"    attributes {{partita.symbols = #partita.symbols<{symbols}>}}")
+            attributes.append(f"partita.symbols = #partita.symbols<{symbols}>")
+        if attributes:
+            lines.append(f"    attributes {{{', '.join(attributes)}}}")
         lines[-1] += " {"
         lines += (f"  {line}" for line in self._builder.lines)
         lines.append(
             f"  return {', '.join(map(str, results))} : {types}" if results else "  return"
         )
         return "\n".join([*lines, "}"])
+
+
+def _split_attribute(split: Split, layout: Layout) -> str:
+    if split == "auto":
+        return ' {place.split = "auto"}'
+    return f" {{place.split = {-1 if split is None else layout.inverse_order[split]}}}"
 
 
 def _check_tensor(tensor: Any) -> None:

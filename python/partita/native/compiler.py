@@ -17,27 +17,26 @@ from partita.native.library import load_library
 from partita.progress import showing_progress
 
 _WARNING = 1
+_DOES_NOT_FIT = 2
 _DiagnosticHandler = ctypes.CFUNCTYPE(None, c_int, c_char_p, c_char_p, c_void_p)
+
+
+class DoesNotFit(Error):
+    """No device map keeps to the limits."""
 
 
 @functools.cache
 def _library() -> ctypes.CDLL:
     handle = c_void_p
+    options = POINTER(c_char_p)
+    arguments = [c_char_p, c_size_t, c_char_p, options, c_size_t, _DiagnosticHandler, c_void_p]
     return load_library(
         "PartitaCompiler",
         {
-            "partitaCompile": (
-                handle,
-                [
-                    c_char_p,
-                    c_size_t,
-                    c_char_p,
-                    POINTER(c_char_p),
-                    c_size_t,
-                    _DiagnosticHandler,
-                    c_void_p,
-                ],
-            ),
+            "partitaCompile": (handle, arguments),
+            "partitaPlan": (handle, arguments),
+            "partitaCompilationGetMap": (c_char_p, [handle]),
+            "partitaCompilationGetErrorCode": (c_int, [handle]),
             "partitaCompilationGetError": (c_char_p, [handle]),
             "partitaCompilationGetProgram": (c_void_p, [handle, POINTER(c_size_t)]),
             "partitaCompilationDestroy": (None, [handle]),
@@ -57,22 +56,34 @@ def _describe_compiler() -> str:
 
 def compile_mlir(text: str, options: Mapping[str, str]) -> bytes:
     """Returns the contents of a .ptta file."""
+    return _remembered("partitaCompile", text, options)
+
+
+def plan_mlir(text: str, options: Mapping[str, str]) -> dict[str, int | str]:
+    """Returns one device map for all functions of a module."""
+    planned: dict[str, int | str] = json.loads(_remembered("partitaPlan", text, options))
+    return planned
+
+
+def _remembered(entry_point: str, text: str, options: Mapping[str, str]) -> bytes:
     toolkit = os.environ.get("CUDA_HOME") or shutil.which("ptxas")
-    key = repr((_describe_compiler(), toolkit, sorted(options.items()), text)).encode()
+    key = repr((entry_point, _describe_compiler(), toolkit, sorted(options.items()), text)).encode()
     cache = DiskCache()
     if entry := cache.load(key):
         listed, _, program = entry.partition(b"\n")
         warnings = json.loads(listed)
     else:
         with showing_progress(f"compiling for {options.get('target', 'host')}"):
-            program, warnings = _compile(text.encode(), options)
+            program, warnings = _compile(entry_point, text.encode(), options)
         cache.store(key, json.dumps(warnings).encode() + b"\n" + program)
     for warning in warnings:
         warn(warning)
     return program
 
 
-def _compile(source: bytes, options: Mapping[str, str]) -> tuple[bytes, list[str]]:
+def _compile(
+    entry_point: str, source: bytes, options: Mapping[str, str]
+) -> tuple[bytes, list[str]]:
     library = _library()
     settings = (c_char_p * len(options))(*(f"{k}={v}".encode() for k, v in options.items()))
     warnings: list[str] = []
@@ -82,7 +93,7 @@ def _compile(source: bytes, options: Mapping[str, str]) -> tuple[bytes, list[str
         if severity == _WARNING and b"names nothing in the program" not in message:
             warnings.append(b": ".join(filter(None, (place, message))).decode(errors="replace"))
 
-    compilation = library.partitaCompile(
+    compilation = getattr(library, entry_point)(
         source,
         len(source),
         b"model.mlir",
@@ -94,7 +105,11 @@ def _compile(source: bytes, options: Mapping[str, str]) -> tuple[bytes, list[str
     try:
         if (error := library.partitaCompilationGetError(compilation)) is not None:
             message = error.decode(errors="replace").rstrip()
+            if library.partitaCompilationGetErrorCode(compilation) == _DOES_NOT_FIT:
+                raise DoesNotFit(message)
             raise Error(f"{message}\n{_save_reproducer(source, options)}")
+        if (planned := library.partitaCompilationGetMap(compilation)) is not None:
+            return planned, warnings
         size = c_size_t()
         program = library.partitaCompilationGetProgram(compilation, size)
         return ctypes.string_at(program, size.value), warnings

@@ -9,13 +9,17 @@ import weakref
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from partita.errors import Error
 from partita.native.library import load_library
 from partita.native.process_group import ProcessGroup
 
+if TYPE_CHECKING:
+    from partita.native.owners import Parameters
+
 OFFLOADED = -1
-HOST_MEMORY = 1
+DEVICE_MEMORY, MAPPED_FILE = 0, 2
 _OUT_OF_MEMORY = 4
 
 _Writer = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
@@ -27,11 +31,12 @@ class OutOfMemory(Error):
 
 class Statistic(enum.IntEnum):
     KERNELS = 0
-    WEIGHT_BYTES = 1
     PEAK_BYTES = 3
     TRANSFERS = 4
+    TRANSFER_BYTES = 5
     COLLECTIVES = 7
     PROCESS_SUMS = 8
+    STREAMED_BYTES = 9
 
 
 class _TensorInfo(ctypes.Structure):
@@ -85,6 +90,7 @@ class _ExecutableOptions(ctypes.Structure):
         ("threadsPerDevice", c_int32),
         ("trace", c_int32),
         ("processGroup", c_void_p),
+        ("parameters", c_void_p),
     )
 
 
@@ -114,7 +120,7 @@ class Call(ctypes.Structure):
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
+def library() -> ctypes.CDLL:
     handle = c_void_p
     return load_library(
         "PartitaRuntime",
@@ -125,6 +131,12 @@ def _library() -> ctypes.CDLL:
             "partitaProgramLoad": (handle, [c_char_p, c_size_t, POINTER(handle)]),
             "partitaProgramDestroy": (None, [handle]),
             "partitaProgramGetSignature": (POINTER(_Signature), [handle, c_int32]),
+            "partitaDevicesCreate": (handle, [c_void_p, POINTER(handle)]),
+            "partitaDevicesDestroy": (None, [handle]),
+            "partitaParametersCreate": (handle, [handle, POINTER(handle)]),
+            "partitaParametersDestroy": (None, [handle]),
+            "partitaParametersInvalidate": (None, [handle, c_char_p]),
+            "partitaParametersGetBytes": (c_int64, [handle, c_int32]),
             "partitaExecutableCreate": (
                 handle,
                 [handle, POINTER(_ExecutableOptions), POINTER(handle)],
@@ -134,16 +146,17 @@ def _library() -> ctypes.CDLL:
             "partitaExecutableRunInterruptibly": (handle, [handle, POINTER(Call)]),
             "partitaExecutableWriteDrawing": (handle, [handle, _Writer, c_void_p]),
             "partitaExecutableWriteTrace": (handle, [handle, _Writer, c_void_p]),
+            "partitaExecutableWriteFallbacks": (handle, [handle, _Writer, c_void_p]),
             "partitaExecutableGetStatistic": (c_int64, [handle, c_int32, c_int]),
         },
     )
 
 
-def _check(error: int | None) -> None:
+def check(error: int | None) -> None:
     if error is not None:
-        message = _library().partitaErrorGetMessage(error).decode(errors="replace")
-        kind = OutOfMemory if _library().partitaErrorGetCode(error) == _OUT_OF_MEMORY else Error
-        _library().partitaErrorDestroy(error)
+        message = library().partitaErrorGetMessage(error).decode(errors="replace")
+        kind = OutOfMemory if library().partitaErrorGetCode(error) == _OUT_OF_MEMORY else Error
+        library().partitaErrorDestroy(error)
         raise kind(message)
 
 
@@ -156,18 +169,35 @@ def _stops_on_ctrl_c() -> bool:
 
 @dataclass(frozen=True)
 class TensorInfo:
+    """An entry of a signature: a tensor, or one part of it."""
+
+    index: int
     name: str
+    position: int
+    """The argument or result that it belongs to."""
     dtype: int
     device: int
     users: tuple[int, ...]
     mutated: bool
-    shards: int
+    split: int | None
+    split_index: int
 
-    @classmethod
-    def of(cls, info: _TensorInfo) -> "TensorInfo":
-        users = tuple(info.users[: info.userCount])
-        shards = info.splitCount if info.splitDimension >= 0 else 1
-        return cls(info.name.decode(), info.dtype, info.device, users, bool(info.mutated), shards)
+
+def _entries(infos: Sequence[_TensorInfo]) -> list[TensorInfo]:
+    return [
+        TensorInfo(
+            index,
+            info.name.decode(),
+            info.position,
+            info.dtype,
+            info.device,
+            tuple(info.users[: info.userCount]),
+            bool(info.mutated),
+            info.splitDimension if info.splitDimension >= 0 else None,
+            info.splitIndex,
+        )
+        for index, info in enumerate(infos)
+    ]
 
 
 class Program:
@@ -175,68 +205,55 @@ class Program:
 
     def __init__(self, contents: bytes) -> None:
         self.handle = c_void_p()
-        _check(_library().partitaProgramLoad(contents, len(contents), self.handle))
-        weakref.finalize(self, _library().partitaProgramDestroy, self.handle)
+        check(library().partitaProgramLoad(contents, len(contents), self.handle))
+        weakref.finalize(self, library().partitaProgramDestroy, self.handle)
 
-        signature = _library().partitaProgramGetSignature(self.handle, 0).contents
-        self.inputs = list(map(TensorInfo.of, signature.inputs[: signature.inputCount]))
-        self.outputs = list(map(TensorInfo.of, signature.outputs[: signature.outputCount]))
-        self.weights = list(map(TensorInfo.of, signature.weights[: signature.weightCount]))
+        signature = library().partitaProgramGetSignature(self.handle, 0).contents
+        self.inputs = _entries(signature.inputs[: signature.inputCount])
+        self.outputs = _entries(signature.outputs[: signature.outputCount])
+        self.weights = _entries(signature.weights[: signature.weightCount])
         self.symbols = [info.name.decode() for info in signature.symbols[: signature.symbolCount]]
         self.device_count: int = signature.deviceCount
-
-        # A weight that is split or replicated has an entry for each device, and rests on the host.
-        self.homes: dict[str, int] = {}
-        for weight in self.weights:
-            self.homes[weight.name] = OFFLOADED if weight.name in self.homes else weight.device
+        self.used_devices: list[int] = signature.usedDevices[: signature.usedDeviceCount]
 
 
 class Executable:
     """A program loaded onto devices."""
 
-    # The most threads that a host device may use, or 0 for all. The benchmarks set it.
-    threads_per_device = 0
     # Whether a trace holds times, and not only an order. The benchmarks set it.
     is_timed = False
 
     def __init__(
-        self,
-        program: Program,
-        target: str,
-        devices: Sequence[int],
-        memory_limits: Sequence[int],
-        group: ProcessGroup | None = None,
+        self, program: Program, parameters: "Parameters", group: ProcessGroup | None = None
     ) -> None:
-        options = _ExecutableOptions(ctypes.sizeof(_ExecutableOptions), target.encode())
-        options.devices = (c_int32 * len(devices))(*devices) if devices else None
-        options.deviceCount = len(devices)
-        options.threadsPerDevice = self.threads_per_device
-        options.memoryLimits = (c_int64 * len(memory_limits))(*memory_limits)
-        options.memoryLimitCount = len(memory_limits)
+        options = _ExecutableOptions(ctypes.sizeof(_ExecutableOptions))
+        self.parameters, options.parameters = parameters, parameters.handle
         options.trace = self.is_timed
         options.processGroup = ctypes.addressof(group.table) if group else None
         self._group = group
         self._handle = c_void_p()
-        _check(_library().partitaExecutableCreate(program.handle, options, self._handle))
-        # At exit, another thread may still be running it.
-        weakref.finalize(self, _library().partitaExecutableDestroy, self._handle).atexit = False
-        self._run = _library().partitaExecutableRun
-        self._run_interruptibly = _library().partitaExecutableRunInterruptibly
+        check(library().partitaExecutableCreate(program.handle, options, self._handle))
+        parameters.destroy_with(self, library().partitaExecutableDestroy, self._handle)
+        self._run = library().partitaExecutableRun
+        self._run_interruptibly = library().partitaExecutableRunInterruptibly
 
     def run(self, call: Call) -> None:
-        _check((self._run_interruptibly if _stops_on_ctrl_c() else self._run)(self._handle, call))
+        check((self._run_interruptibly if _stops_on_ctrl_c() else self._run)(self._handle, call))
 
     def statistic(self, device: int, statistic: Statistic) -> int:
-        return int(_library().partitaExecutableGetStatistic(self._handle, device, statistic))
+        return int(library().partitaExecutableGetStatistic(self._handle, device, statistic))
+
+    def fallbacks(self) -> list[str]:
+        return self._text(library().partitaExecutableWriteFallbacks).splitlines()
 
     def drawing(self) -> str:
-        return self._text(_library().partitaExecutableWriteDrawing)
+        return self._text(library().partitaExecutableWriteDrawing)
 
     def trace(self) -> str:
-        return self._text(_library().partitaExecutableWriteTrace)
+        return self._text(library().partitaExecutableWriteTrace)
 
     def _text(self, function: Callable[..., int | None]) -> str:
         pieces: list[bytes] = []
         write = _Writer(lambda text, size, _: pieces.append(ctypes.string_at(text, size)))
-        _check(function(self._handle, write, None))
+        check(function(self._handle, write, None))
         return b"".join(pieces).decode()

@@ -100,18 +100,11 @@ class Method(NamedTuple):
     """The rule's last argument."""
     counts_steps: bool
 
-    def steps_taken(self, state: State) -> int:
-        """Where no count is kept, only the first step differs from the others."""
-        if self.counts_steps:
-            return int(state.get("step", 0))
-        return int(state.get("momentum_buffer") is not None)
-
     def prepare(self, parameter: Tensor, group: Group, state: State) -> State:
-        """The parameter's state, with what PyTorch would create for its first step."""
+        """The parameter's state, with the tensors that PyTorch would create for its first step."""
         state = dict(state)
         if self.counts_steps and "step" not in state:
-            device = parameter.device if group["fused"] or group["capturable"] else "cpu"
-            state["step"] = torch.zeros((), dtype=torch.float32, device=device)
+            state["step"] = torch.zeros((), dtype=torch.float32, device="cpu")
         for key in self.state_keys(group):
             if state.get(key) is None:
                 state[key] = torch.zeros_like(parameter, requires_grad=False)
@@ -121,6 +114,35 @@ class Method(NamedTuple):
                     f"but its parameter is a {parameter.dtype} of {list(parameter.shape)}"
                 )
         return state
+
+
+class StepCounts:
+    """Keeps on the host the counts that a fused optimiser has on a GPU, where reading one waits."""
+
+    def __init__(self, method: Method) -> None:
+        self._method = method
+        self._known: dict[int, tuple[Tensor, int, int]] = {}
+        """By id, each counter with its version and its value."""
+
+    def taken(self, state: State) -> int:
+        """Where no count is kept, only the first step differs from the others."""
+        if not self._method.counts_steps:
+            return int(state.get("momentum_buffer") is not None)
+        counter = state.get("step", 0)
+        known = self._known.get(id(counter))
+        return known[2] if known and known[1] == counter._version else int(counter)
+
+    def advance(self, states: Sequence[tuple[Tensor, Group, State]]) -> None:
+        if not self._method.counts_steps:
+            return
+        counts = [self.taken(state) + 1 for _, _, state in states]
+        for parameter, group, state in states:
+            device = parameter.device if group["fused"] or group["capturable"] else "cpu"
+            state["step"] = state["step"].to(device)
+        counters = [state["step"] for _, _, state in states]
+        for device in {counter.device for counter in counters}:
+            torch._foreach_add_([counter for counter in counters if counter.device == device], 1)
+        self._known = {id(x): (x, x._version, n) for x, n in zip(counters, counts) if x.is_cuda}
 
 
 _ADAM = Method(

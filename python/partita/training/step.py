@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx, nn
@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 
 from partita.adapters import ddp
 from partita.backend import Backend
-from partita.capture import aot
+from partita.capture import aot, dynamo
 from partita.capture.naming import ModelNames
 from partita.capture.symbolic import fix_settings
 from partita.errors import Error
@@ -21,7 +21,7 @@ from partita.execution.lowering import GraphLowering
 from partita.module import CompiledModule, as_module, compile_call
 from partita.options import Options
 from partita.report import Report
-from partita.training.optimizers import Group, State, method_of
+from partita.training.optimizers import Group, State, StepCounts, method_of
 from partita.training.whole_graph import Update, WholeGraph
 
 
@@ -53,7 +53,7 @@ class _StepBackend(Backend):
     ) -> None:
         super().__init__(options, model, whole_calls=True)
         self.optimizer, self.method = optimizer, method_of(optimizer)
-        self.max_grad_norm = max_grad_norm
+        self.max_grad_norm, self.counts = max_grad_norm, StepCounts(self.method)
 
     def compile_graph(
         self,
@@ -74,12 +74,22 @@ class _StepBackend(Backend):
             raise Error("the loss depends on no parameter that requires a gradient")
         _keep_only_loss_differentiable(graph.graph)
         graph.recompile()
-        with self.tracing_device():
+        with dynamo.fakes_on(self.device_for_trace()):
             pair = aot.differentiate(graph, inputs)
-        # This may add guards, and the graph is lowered only once they are fixed.
         fix_settings(pair.forward.graph)
         self.history.compilations += 1
-        return _Step(self, pair, names, lowering_for)
+        step = _Step(self, pair, names, lowering_for)
+        # The weights then rest at home when Dynamo makes its guards.
+        step.prepare(dynamo.real_inputs(graph.graph, inputs))
+        return step
+
+
+class _Prepared(NamedTuple):
+    program: aot.Compiled
+    values: list[Any]
+    """The inputs of the Dynamo graph, each update's state, and each cohort's numbers."""
+    written: list[int]
+    states: list[tuple[Tensor, Group, State]]
 
 
 class _Step:
@@ -94,10 +104,27 @@ class _Step:
     ) -> None:
         self._backend, self._pair, self._names = backend, pair, names
         self._lowering_for, self._context = lowering_for, TracingContext.get()
+        self._device = backend.device_for_trace()
         self._programs: dict[Hashable, tuple[aot.Compiled, list[int]]] = {}
+        self._first_states: dict[int, State] = {}
+        """What has been made for parameters that have yet to take a step."""
 
     def __call__(self, *inputs: Any) -> Sequence[Any]:
-        optimizer, method = self._backend.optimizer, self._backend.method
+        self._refuse_hooks(inputs)
+        program, values, written, states = self.prepare(inputs)
+        with torch.no_grad():
+            results: Sequence[Any] = program(
+                *(values[at] for at in self._pair.positions.values()), *values[len(inputs) :]
+            )
+        torch.autograd.graph.increment_version([values[position] for position in written])
+        self._backend.counts.advance(states)
+        self._first_states = {}
+        for parameter, _, state in states:
+            if state:
+                self._backend.optimizer.state[parameter].update(state)
+        return results
+
+    def _refuse_hooks(self, inputs: Sequence[Any]) -> None:
         for tensor in (inputs[position] for position in self._pair.gradients):
             hooks = (tensor._backward_hooks or {}).values()
             if tensor._post_accumulate_grad_hooks or not all(map(ddp.is_replicas_hook, hooks)):
@@ -106,45 +133,47 @@ class _Step:
                     f"a compiled step cannot run the gradient hooks of {name}; remove them, or "
                     "use partita.compile in your own loop"
                 )
+
+    def prepare(self, inputs: Sequence[Any]) -> _Prepared:
+        """Gathers what a step needs, and changes nothing in the optimiser."""
+        optimizer, method = self._backend.optimizer, self._backend.method
         positions = {id(inputs[position]): position for position in self._pair.gradients}
         updates: list[Update] = []
-        states: dict[Tensor, State] = {}
+        states: list[tuple[Tensor, Group, State]] = []
         cohorts: dict[tuple[int, int], tuple[int, Group]] = {}
         values = list(inputs)
         for group, parameter in ((g, p) for g in optimizer.param_groups for p in g["params"]):
             if (position := positions.get(id(parameter))) is None:
                 continue
             known = optimizer.state.get(parameter, {})
-            key = (id(group), method.steps_taken(known))
+            key = (id(group), self._backend.counts.taken(known))
             cohort, _ = cohorts.setdefault(key, (len(cohorts), group))
             keys = method.state_keys(group)
             updates.append(Update(position, keys, cohort, method.flag(group)))
-            states[parameter] = method.prepare(parameter, group, known)
-            values += (states[parameter][key] for key in keys)
+            state = method.prepare(parameter, group, known or self._first_states.get(position, {}))
+            if not known:
+                self._first_states[position] = state
+            states.append((parameter, group, state))
+            values += (state[key] for key in keys)
         if not updates:
             raise Error("the loss depends on none of the optimiser's parameters")
-        dtype = torch.float64 if any(p.dtype == torch.float64 for p in states) else torch.float32
+        dtype = torch.float64 if any(x[0].dtype == torch.float64 for x in states) else torch.float32
         for (_, steps), (_, group) in cohorts.items():
-            values.append(torch.tensor(method.numbers(group, steps), dtype=dtype, device="cpu"))
+            values.append(self._on_device(method.numbers(group, steps), dtype))
 
         if (structure := tuple(updates)) not in self._programs:
-            with tracing(self._context):
+            with tracing(self._context), dynamo.fakes_on(self._device):
                 self._programs[structure] = self._compile(updates, values, len(inputs))
         program, written = self._programs[structure]
-        with torch.no_grad():
-            results = program(
-                *(values[at] for at in self._pair.positions.values()), *values[len(inputs) :]
-            )
-            count = len(self._pair.results)
-            for position, value in zip(written, results[count:]):
-                values[position].copy_(value)
-        torch.autograd.graph.increment_version([values[position] for position in written])
-        for parameter, state in states.items():
-            if method.counts_steps:
-                state["step"].fill_(method.steps_taken(state) + 1)
-            if state:
-                optimizer.state[parameter].update(state)
-        return results[:count]
+        return _Prepared(program, values, written, states)
+
+    def _on_device(self, numbers: list[float], dtype: torch.dtype) -> Tensor:
+        """A copy from ordinary memory would wait for the step before."""
+        tensor = torch.tensor(numbers, dtype=dtype, device="cpu")
+        if self._backend.options.target != "cuda":
+            return tensor
+        gpu = next(x.device for g in self._backend.optimizer.param_groups for x in g["params"])
+        return tensor.pin_memory().to(gpu, non_blocking=True)
 
     def _compile(
         self, updates: Sequence[Update], values: Sequence[Any], input_count: int
@@ -165,8 +194,7 @@ class _Step:
         whole = WholeGraph(pair, names)
         fakes = [self._context.fake_mode.from_tensor(x, static_shapes=True) for x in added]  # type: ignore[union-attr]
         whole.add_updates(backend.method, updates, fakes, processes, backend.max_grad_norm)
-        # The shards of a split weight are copies, so its new value has to be written back whole.
-        whole.finish(in_place=backend.options.tensor_parallel == 1)
+        whole.finish()
 
         places = [*pair.positions.values(), *range(input_count, len(values))]
         positions_of = dict(zip(whole.graph.find_nodes(op="placeholder"), places))

@@ -145,15 +145,11 @@ class WholeGraph:
         for position, gradient in gradients.items():
             gradients[position] = self._add(position, optimizers.scale, gradient, factor)
 
-    def finish(self, in_place: bool) -> None:
-        """Ends the graph with the writes, or else returns their values after its results."""
-        output = self.graph.output_node()
-        if in_place:
-            with self.graph.inserting_before(output):
-                for target, value in self.writes.items():
-                    add_node(self.graph, aten.copy_.default, target, value, like=target.meta["val"])
-        else:
-            output.args = ((*output.args[0], *self.writes.values()),)  # type: ignore[misc]
+    def finish(self) -> None:
+        """Ends the graph with the writes."""
+        with self.graph.inserting_before(self.graph.output_node()):
+            for target, value in self.writes.items():
+                add_node(self.graph, aten.copy_.default, target, value, like=target.meta["val"])
         self.graph.eliminate_dead_code()
 
 

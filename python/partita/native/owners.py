@@ -1,0 +1,97 @@
+"""Bindings for the runtime's devices and parameters, which all programs of a model share."""
+
+import ctypes
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+
+import torch
+from torch import Tensor
+
+from partita.native.runtime import check, library
+
+_Allocate = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_int32, c_int64)
+_Deallocate = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_void_p)
+
+
+class _Allocator(ctypes.Structure):
+    _fields_ = (("userData", c_void_p), ("allocate", _Allocate), ("deallocate", _Deallocate))
+
+
+class _DevicesOptions(ctypes.Structure):
+    _fields_ = (
+        ("structSize", c_size_t),
+        ("target", c_char_p),
+        ("devices", POINTER(c_int32)),
+        ("memoryLimits", POINTER(c_int64)),
+        ("deviceCount", c_int32),
+        ("memoryLimitCount", c_int32),
+        ("threadsPerDevice", c_int32),
+        ("allocator", POINTER(_Allocator)),
+    )
+
+
+def _pytorch_allocator(torch_device: Callable[[int], torch.device]) -> _Allocator:
+    """Takes memory from PyTorch's cache, or during a capture from that graph's pool."""
+    blocks: dict[int, Tensor] = {}
+
+    def allocate(_: int | None, device: int, size: int) -> int | None:
+        try:
+            block = torch.empty(max(size, 1), dtype=torch.uint8, device=torch_device(device))
+        except torch.OutOfMemoryError:
+            return None
+        blocks[block.data_ptr()] = block
+        return block.data_ptr()
+
+    def deallocate(_: int | None, _device: int, address: int) -> None:
+        del blocks[address]
+
+    return _Allocator(None, _Allocate(allocate), _Deallocate(deallocate))
+
+
+class Parameters:
+    """The devices of one model, with one arena on each, and what is derived from its weights."""
+
+    # The most threads that a host device may use, or 0 for all. The benchmarks set it.
+    threads_per_device = 0
+
+    def __init__(
+        self,
+        target: str,
+        gpus: Sequence[int],
+        limits: Mapping[int, int],
+        torch_device: Callable[[int], torch.device],
+    ) -> None:
+        options = _DevicesOptions(ctypes.sizeof(_DevicesOptions), target.encode())
+        options.devices = (c_int32 * len(gpus))(*gpus) if gpus else None
+        options.deviceCount = len(gpus)
+        listed = [limits.get(device, 0) for device in range(max(limits, default=-1) + 1)]
+        options.memoryLimits = (c_int64 * len(listed))(*listed)
+        options.memoryLimitCount = len(listed)
+        options.threadsPerDevice = self.threads_per_device
+        self.allocator = _pytorch_allocator(torch_device) if target == "cuda" else None
+        """Must outlive every handle that leads to these devices."""
+        options.allocator = ctypes.pointer(self.allocator) if self.allocator else None
+
+        devices, self.handle = c_void_p(), c_void_p()
+        check(library().partitaDevicesCreate(ctypes.byref(options), devices))
+        try:
+            check(library().partitaParametersCreate(devices, self.handle))
+        finally:
+            library().partitaDevicesDestroy(devices)
+        self.destroy_with(self, library().partitaParametersDestroy, self.handle)
+
+    def destroy_with(
+        self, holder: object, destroy: Callable[[c_void_p], None], handle: c_void_p
+    ) -> None:
+        """Destroys a handle after its holder, while the allocator can still take memory back."""
+        finalizer = weakref.finalize(holder, lambda _: destroy(handle), self.allocator)
+        # At exit, another thread may still be in a call.
+        finalizer.atexit = False
+
+    def invalidate(self, name: str) -> None:
+        """Makes the next call that needs them derive this weight's forms again."""
+        library().partitaParametersInvalidate(self.handle, name.encode())
+
+    def bytes_on(self, device: int) -> int:
+        return int(library().partitaParametersGetBytes(self.handle, device))

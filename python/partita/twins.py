@@ -1,0 +1,101 @@
+"""Runs a model's own methods, such as `generate`, over compiled calls."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from partita.capture.dynamo import expect_size_to_vary
+
+CompiledCall = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class Twins:
+    """Makes twins of modules. Each shares all of its module's state, but calling it is compiled.
+
+    The modules themselves are untouched, and other threads may call them meanwhile.
+    """
+
+    def __init__(self, compiled_call: CompiledCall) -> None:
+        self._compiled_call = compiled_call
+
+    def of(self, module: nn.Module) -> Any:
+        kind: type = type(module)
+        twin: Any = object.__new__(_twin_class(kind))
+        for name, value in (("__dict__", vars(module)), ("_real", module), ("_twins", self)):
+            object.__setattr__(twin, name, value)
+        return twin
+
+    def for_attribute(self, module: nn.Module) -> Any:
+        return module
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return self._compiled_call(function)(*args, **kwargs)
+
+
+class GeneratingTwins(Twins):
+    """A twin's submodules are twins too: `generate` calls an encoder, and PEFT's hands on."""
+
+    def __init__(self, compiled_call: CompiledCall, device: torch.device | None) -> None:
+        """`device` is where the model takes its inputs, if Partita places it."""
+        super().__init__(compiled_call)
+        self._device = device
+        self._twins: dict[nn.Module, Any] = {}
+
+    def for_attribute(self, module: nn.Module) -> Any:
+        if module not in self._twins:
+            twin = self.of(module)
+            self._twins[module] = self._twins[twin] = twin
+        return self._twins[module]
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        for key, value in kwargs.items():
+            if type(value) is not Tensor or not value.dim():
+                continue
+            # `generate` sends inputs to the model's device, which changes as weights are placed.
+            value = kwargs[key] = value if self._device is None else value.to(self._device)
+            # Tokens, positions and masks differ in length from call to call, so a graph for their
+            # first lengths would run only once. The cache follows, as it is made from them.
+            if value.dim() == 2 and not value.is_floating_point():
+                expect_size_to_vary(value, 1)
+        return super().call(function, *args, **kwargs)
+
+    def release(self) -> None:
+        """Breaks the cycles that would keep the model alive until the next collection."""
+        self._twins.clear()
+
+
+def real(value: Any) -> Any:
+    """The module that a twin stands for, or anything else as it is."""
+    return value._real if isinstance(value, nn.Module) and hasattr(type(value), "_twins") else value
+
+
+@functools.cache
+def _twin_class(original: Any) -> type:
+    def look_up(twin: Any, name: str) -> Any:
+        value = original.__getattr__(twin, name)
+        return twin._twins.for_attribute(value) if isinstance(value, nn.Module) else value
+
+    def forward(twin: Any) -> Callable[..., Any]:
+        module = twin._real
+        # Without hooks the two are the same, and share their graphs.
+        has_hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
+        call = functools.partial(twin._twins.call, module.forward if has_hooks else module)
+        return functools.update_wrapper(call, module.forward, updated=())
+
+    members = {
+        "__slots__": ("_real", "_twins"),
+        "__module__": original.__module__,
+        "__class__": property(lambda _: original),
+        "__new__": lambda _, *args, **kwargs: original(*args, **kwargs),
+        "__getattr__": look_up,
+        "__setattr__": lambda twin, name, value: setattr(twin._real, name, real(value)),
+        "__reduce_ex__": lambda twin, protocol: twin._real.__reduce_ex__(protocol),
+        "__call__": lambda twin, *args, **kwargs: twin._twins.call(twin._real, *args, **kwargs),
+        "forward": property(forward),
+        # With a static cache on a GPU, transformers would otherwise turn to Inductor.
+        "get_compiled_call": lambda twin, *_: twin.__call__,
+    }
+    return type(original.__name__, (original,), members)

@@ -1,0 +1,53 @@
+"""Under `freeze`, weights are repacked once for all graphs, and again when one changes."""
+
+import copy
+
+import pytest
+import safetensors.torch
+import torch
+from comparison import assert_matches, compile_strictly
+from torch import nn
+
+
+def _model():
+    return nn.Sequential(nn.Conv2d(16, 16, 3), nn.Flatten(), nn.Linear(64, 64)).eval()
+
+
+def _renew_at_the_old_address(model):
+    values, device = model[2].weight.cpu().numpy().copy(), model[2].weight.device
+    model[2].weight = None
+    model[2].weight = nn.Parameter(torch.tensor(-values, device=device))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_no_call_sees_an_old_weight(is_mapped, target, tmp_path):
+    model, x, other = _model(), torch.randn(32, 16, 4, 4), _model().state_dict()
+    reference = copy.deepcopy(model)
+    if is_mapped:
+        safetensors.torch.save_file(model.state_dict(), tmp_path / "weights")
+        model.load_state_dict(safetensors.torch.load_file(tmp_path / "weights"), assign=True)
+    both = [compile_strictly(model, target, freeze=True) for _ in range(2)]
+    for change in [
+        lambda m: None,
+        lambda m: m[2].weight.data[3].zero_(),
+        lambda m: m[0].weight.data.mul_(2),
+        lambda m: m.load_state_dict(other),
+        _renew_at_the_old_address,
+        _renew_at_the_old_address,
+    ]:
+        change(model), change(reference)
+        for compiled in both:
+            assert_matches(compiled(x), reference(x))
+
+
+@torch.no_grad()
+def test_graphs_share_what_is_repacked(monkeypatch):
+    model = nn.Linear(64, 64)
+    compiled, held = compile_strictly(model, "host", freeze=True), set()
+    for shape in [(32, 64), (1, 32, 64), (32, 64)]:
+        x = torch.randn(shape)
+        assert_matches(compiled(x), model(x))
+        held.add(compiled.report().devices[0].weight_bytes)
+        monkeypatch.setattr("partita.native.owners.Parameters.invalidate", None)
+    assert len(held) == 1
