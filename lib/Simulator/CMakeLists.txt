@@ -9,6 +9,7 @@ add_library(partita_sim SHARED
   Api/Devices.cpp
   Api/Graphs.cpp
   Api/Launches.cpp
+  Api/Mappings.cpp
   Api/Modules.cpp
   Api/Names.cpp
   Api/Nccl.cpp
@@ -27,6 +28,7 @@ add_library(partita_sim SHARED
   Driver/Graph.cpp
   Driver/Machine.cpp
   Driver/Timeline.cpp
+  Driver/VirtualMemory.cpp
   Execution/Access.cpp
   Execution/AsyncCopies.cpp
   Execution/AsyncProducts.cpp

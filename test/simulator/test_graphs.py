@@ -189,6 +189,19 @@ def test_the_mode_says_who_may_allocate(sim, mode, here, there):
     assert in_another_thread(sim, sim.cuCtxSynchronize) == 900
 
 
+def test_a_thread_may_relax_its_own_mode(gpu):
+    stream, mode = gpu.stream(), c_uint(RELAXED)
+    gpu.cuStreamBeginCapture_v2(stream, GLOBAL)
+    gpu.cuThreadExchangeStreamCaptureMode(byref(mode))
+    buffer = gpu.alloc(8)
+    assert mode.value == GLOBAL
+    gpu.cuThreadExchangeStreamCaptureMode(byref(mode))
+    gpu.cuMemsetD8Async(buffer, 0, 8, stream)
+    count = c_uint64()
+    gpu.cuGraphGetNodes(end_capture(gpu, stream).handle, 0, byref(count))
+    assert count.value == 1
+
+
 def test_where_a_capture_begins_and_ends(sim):
     origin, side, other = sim.stream(), sim.stream(), sim.stream()
     with refused(900):

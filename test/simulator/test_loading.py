@@ -74,3 +74,13 @@ def test_damaged_ptx_never_crashes(sim):
         except DriverError as error:
             statuses.add(error.status)
     assert statuses == {0, 218}
+
+
+def test_each_device_may_have_its_own_chip(configure):
+    driver, ptx = configure(devices=3, chip="sm_75,sm_90"), kernel("", target="sm_90")
+    driver.start(devices=3)
+    assert [driver.get("cuDeviceGetAttribute", 75, device) for device in range(3)] == [7, 9, 9]
+    with pytest.raises(DriverError, match="cannot run on the chip, sm_75"):
+        driver.load(ptx)
+    driver.use(2)
+    driver.load(ptx)

@@ -215,3 +215,22 @@ def test_injected_asynchronous_error(configure, data):
     for communicator in ranks.communicators:
         sim.ncclCommAbort(communicator)
     assert np.isnan(ranks.download(buffers, 6, "f4")).all()
+
+
+def test_a_nonblocking_communicator_must_be_polled(configure):
+    sim, handle, in_progress = configure(nccl="nonblocking"), np.zeros(1, np.uint64), 7
+    sim.start()
+    buffer = sim.upload(np.ones(1, np.float32))
+
+    def reduce():
+        sim.ncclAllReduce(buffer, buffer, 1, FLOAT, SUM, int(handle[0]), 0)
+
+    for start in (lambda: sim.ncclCommInitAll(handle, 1, 0), reduce):
+        with pytest.raises(DriverError, match=f"error {in_progress}:"):
+            start()
+        with pytest.raises(DriverError, match=r"error 5: .* is in progress"):
+            reduce()
+        states = np.zeros((3, 1), np.int32)
+        for state in states:
+            sim.ncclCommGetAsyncError(int(handle[0]), state)
+        assert states.ravel().tolist() == [in_progress, in_progress, 0]

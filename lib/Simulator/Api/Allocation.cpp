@@ -150,7 +150,7 @@ Status cuMemHostRegister_v2(uint64_t address, size_t bytes, unsigned) {
     if (!address || span.end <= address)
       fail(Status::InvalidValue, "cannot register ", bytes, " bytes at ",
            Hex{address});
-    if (SpanSet({span}).findOverlap(machine.memory.getReachable(0)))
+    if (SpanSet({span}).findOverlap(machine.memory.getReachable({})))
       throw Fault{Status::HostMemoryAlreadyRegistered};
     machine.memory.add({span, Region::Registered, machine.getCurrentDevice(),
                         machine.getCurrent()});
@@ -164,7 +164,7 @@ Status cuMemHostUnregister(uint64_t address) {
 Status cuMemHostGetDevicePointer_v2(uint64_t *result, uint64_t address,
                                     unsigned) {
   return enter(__func__, [&](Machine &machine) {
-    if (!machine.memory.getReachable(0).findEnclosing({address, address + 1}))
+    if (!machine.memory.getReachable({}).findEnclosing({address, address + 1}))
       fail(Status::InvalidValue, Hex{address}, " is not in pinned memory");
     required(result) = address;
   });
@@ -172,8 +172,7 @@ Status cuMemHostGetDevicePointer_v2(uint64_t *result, uint64_t address,
 
 Status cuMemGetInfo_v2(size_t *free, size_t *total) {
   return enter(__func__, [&](Machine &machine) {
-    uint64_t used = machine.memory.getBytesInUse(machine.getCurrentDevice());
-    setIfWanted(free, machine.config.memoryBytes - used);
+    setIfWanted(free, machine.getFreeBytes(machine.getCurrentDevice()));
     setIfWanted(total, machine.config.memoryBytes);
   });
 }

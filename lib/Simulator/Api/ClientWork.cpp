@@ -36,7 +36,7 @@ static void checkReach(Machine &machine, Context &context,
                        const std::string &name, const SpanSet &spans) {
   for (Span span : spans) {
     const Region *region = machine.memory.find(span, context.device);
-    if (!region || !region->isReachableBy(context.reachable))
+    if (!region || !region->isReachableBy(context.getReach()))
       fail(context.stickyError = Status::IllegalAddress, name, ": ",
            span.size(), "-byte access at ", Hex{span.begin}, " ",
            machine.memory.explain(span));

@@ -89,6 +89,10 @@ static Place resolve(Machine &machine, Handle context, const End &end,
   if (end.kind == End::Host || (end.context && region->device != expected))
     fail(Status::InvalidValue, Hex{end.address}, " is in ", *region, ", not ",
          end.context ? concat("on device ", expected) : "in host memory");
+  // The driver finds a way to another device's allocations, but not to these.
+  if (region->kind == Region::Virtual && !(region->granted >> expected & 1))
+    fail(Status::InvalidValue, "for device ", expected, ", ", Hex{end.address},
+         " ", machine.memory.explain(span));
   return {region->device, /*isPageable=*/false};
 }
 

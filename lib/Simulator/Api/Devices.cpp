@@ -13,7 +13,7 @@
 namespace partita::sim {
 
 static int getAttribute(const Config &config, unsigned device, int attribute) {
-  const Chip &chip = config.chip;
+  const Chip &chip = config.chips[device];
   constexpr int lastAttribute = 147;
   switch (attribute) {
   case 1: // MAX_THREADS_PER_BLOCK
@@ -99,9 +99,9 @@ Status cuDeviceGet(int *device, int ordinal) {
 
 Status cuDeviceGetName(char *name, int capacity, int device) {
   return enter(__func__, [&](Machine &machine) {
-    machine.checkDevice(device);
+    const Chip &chip = machine.config.chips[machine.checkDevice(device)];
     std::snprintf(&required(name), std::max(capacity, 0),
-                  "Partita simulator (sm_%u)", machine.config.chip.capability);
+                  "Partita simulator (sm_%u)", chip.capability);
   });
 }
 
@@ -128,9 +128,9 @@ Status cuDeviceGetAttribute(int *value, int attribute, int device) {
 
 Status cuDeviceComputeCapability(int *major, int *minor, int device) {
   return enter(__func__, [&](Machine &machine) {
-    machine.checkDevice(device);
-    required(major) = machine.config.chip.capability / 10;
-    required(minor) = machine.config.chip.capability % 10;
+    const Chip &chip = machine.config.chips[machine.checkDevice(device)];
+    required(major) = chip.capability / 10;
+    required(minor) = chip.capability % 10;
   });
 }
 

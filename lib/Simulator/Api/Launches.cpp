@@ -87,12 +87,11 @@ static std::vector<std::byte> packParameters(const Kernel &kernel,
 
 static Permissions getPermissions(Machine &machine, const Stream &stream) {
   Footprint concurrent = machine.timeline.getConcurrent(stream.clock);
+  Reach reach = machine.getContext(stream.context).getReach();
   SpanSet readable =
-      machine.memory.getReachable(machine.getContext(stream.context).reachable)
-          .subtract(concurrent.writes);
-  auto explain = [&machine, &stream](Span span, bool write) -> Fault {
-    DeviceSet devices = machine.getContext(stream.context).reachable;
-    if (machine.memory.getReachable(devices).findEnclosing(span))
+      machine.memory.getReachable(reach).subtract(concurrent.writes);
+  auto explain = [&machine, &stream, reach](Span span, bool write) -> Fault {
+    if (machine.memory.getReachable(reach).findEnclosing(span))
       return {Status::LaunchFailed,
               machine.timeline.findRace(stream.clock, span, write).value()};
     return {Status::IllegalAddress, machine.memory.explain(span)};
@@ -108,13 +107,10 @@ static Node makeNode(Machine &machine, Handle handle,
                parameters = packParameters(function.kernel, values, extra)](
                   Machine &machine, Stream &stream) {
     const Kernel &kernel = machine.getFunction(handle).kernel;
-    Launch launch{machine.config,
-                  kernel,
-                  config.grid,
-                  config.block,
-                  config.dynamicSharedBytes,
-                  parameters,
-                  getPermissions(machine, stream)};
+    Launch launch{machine.config, machine.getChip(stream.context),
+                  kernel,         config.grid,
+                  config.block,   config.dynamicSharedBytes,
+                  parameters,     getPermissions(machine, stream)};
     try {
       machine.finishWork(stream, concat("kernel '", kernel.name, "'"),
                          run(launch, machine.getCounters(kernel.name)));

@@ -36,7 +36,8 @@ static Handle load(Machine &machine, const char *image) {
     return reinterpret_cast<std::byte *>(address);
   };
   try {
-    for (Kernel &kernel : loadModule(image, machine.config.chip, allocate)) {
+    for (Kernel &kernel :
+         loadModule(image, machine.getChip(context), allocate)) {
       auto [entry, isNew] =
           module.functions.emplace(kernel.name, machine.newHandle());
       if (!isNew)
@@ -179,8 +180,9 @@ Status cuModuleGetGlobal_v2(uint64_t *address, size_t *bytes, Handle module,
 
 Status cuFuncGetAttribute(int *value, int attribute, Handle function) {
   return enter(__func__, [&](Machine &machine) {
-    required(value) = getAttribute(machine.config.chip,
-                                   machine.getFunction(function), attribute);
+    required(value) =
+        getAttribute(machine.getChip(machine.getFunction(function).context),
+                     machine.getFunction(function), attribute);
   });
 }
 
@@ -192,7 +194,7 @@ Status cuFuncSetAttribute(Handle handle, int attribute, int value) {
     if (attribute != MaxDynamicSharedBytes)
       fail(Status::InvalidValue, "function attribute ", attribute,
            " cannot be set");
-    const Chip &chip = machine.config.chip;
+    const Chip &chip = machine.getChip(function.context);
     if (unsigned(value) >
         chip.sharedBytesPerBlock - function.kernel.staticSharedBytes)
       fail(Status::InvalidValue, "kernel '", function.kernel.name,
@@ -215,7 +217,7 @@ Status cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, Handle function,
   return enter(__func__, [&](Machine &machine) {
     if (threads <= 0)
       fail(Status::InvalidValue, "a block needs at least one thread");
-    const Chip &chip = machine.config.chip;
+    const Chip &chip = machine.getChip(machine.getFunction(function).context);
     uint64_t shared = machine.getFunction(function).kernel.staticSharedBytes +
                       dynamicSharedBytes + reservedSharedBytes;
     required(blocks) = std::min<uint64_t>(

@@ -47,29 +47,41 @@ static ncclResult_t call(const char *name, const Body &body,
   }
 }
 
-static void issue(Machine &machine, const Group &calls) {
+/// Returns what the call that ends the group gives, if nothing fails.
+static ncclResult_t issue(Machine &machine, const Group &calls) {
   if (!calls.joining.empty() && !calls.collectives.empty())
     fail(Status::IllegalState,
          "creating communicators needs a group of its own");
-  if (calls.joining.empty())
-    return machine.network.run(calls.collectives);
-  auto result = calls.results.begin();
-  for (Handle handle : machine.network.connect(calls.joining))
-    **result++ = reinterpret_cast<ncclComm_t>(handle);
+  std::vector<Handle> used;
+  if (calls.joining.empty()) {
+    machine.network.run(calls.collectives);
+    for (const Collective &part : calls.collectives)
+      used.push_back(part.communicator);
+  } else {
+    used = machine.network.connect(calls.joining);
+    for (size_t index = 0; index < used.size(); ++index)
+      *calls.results[index] = reinterpret_cast<ncclComm_t>(used[index]);
+  }
+  if (machine.config.ncclBlocks || used.empty())
+    return ncclSuccess;
+  for (Handle handle : used)
+    machine.network.get(handle).pendingPolls = 2;
+  return ncclInProgress;
 }
 
 /// Lets `add` put a call into the open group, or into one that ends at once.
 template <typename Fn>
 static ncclResult_t callInGroup(const char *name, Fn add) {
+  ncclResult_t issued = ncclSuccess;
   ncclResult_t result = call(name, [&](Machine &machine) {
     Group alone;
     add(machine, group.depth ? group : alone);
     if (!group.depth)
-      issue(machine, alone);
+      issued = issue(machine, alone);
   });
   if (group.depth && group.error == ncclSuccess)
     group.error = result;
-  return result;
+  return result == ncclSuccess ? issued : result;
 }
 
 static void addRank(Group &calls, ncclComm_t *result, Handle clique, int rank,
@@ -134,7 +146,8 @@ const char *ncclGetErrorString(ncclResult_t result) {
                          "internal error",
                          "invalid argument",
                          "invalid usage",
-                         "a remote rank has failed"};
+                         "a remote rank has failed",
+                         "the call is in progress"};
   return unsigned(result) < std::size(texts) ? texts[result] : "unknown result";
 }
 
@@ -202,9 +215,11 @@ ncclResult_t ncclCommAbort(ncclComm_t communicator) {
 ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator,
                                    ncclResult_t *error) {
   return call(__func__, [&](Machine &machine) {
-    required(error) = machine.network.get(toHandle(communicator)).hasFailed
-                          ? ncclRemoteError
-                          : ncclSuccess;
+    Communicator &polled = machine.network.get(toHandle(communicator));
+    required(error) = polled.hasFailed      ? ncclRemoteError
+                      : polled.pendingPolls ? ncclInProgress
+                                            : ncclSuccess;
+    polled.pendingPolls -= polled.pendingPolls != 0;
   });
 }
 
@@ -229,13 +244,16 @@ ncclResult_t ncclGroupEnd() {
   bool wasOpen = group.depth != 0;
   Group ended =
       wasOpen && --group.depth == 0 ? std::exchange(group, {}) : Group();
+  ncclResult_t issued = ncclSuccess;
   ncclResult_t result = call(__func__, [&](Machine &machine) {
     if (!wasOpen)
       fail(Status::IllegalState, "no group is open");
     if (ended.error == ncclSuccess)
-      issue(machine, ended);
+      issued = issue(machine, ended);
   });
-  return ended.error == ncclSuccess ? result : ended.error;
+  if (ended.error != ncclSuccess)
+    return ended.error;
+  return result == ncclSuccess ? issued : result;
 }
 
 ncclResult_t ncclAllReduce(const void *input, void *output, size_t count,

@@ -162,7 +162,7 @@ static std::vector<Access> getAccesses(const Matmul &matmul) {
 static void run(const Matmul &matmul, const std::vector<Access> &accesses,
                 Machine &machine, Stream &stream) {
   Context &context = machine.getContext(stream.context);
-  SpanSet reachable = machine.memory.getReachable(context.reachable);
+  SpanSet reachable = machine.memory.getReachable(context.getReach());
   std::vector<Span> reads, writes;
   for (const Access &access : accesses) {
     if (!access.touched.empty() && !reachable.findEnclosing(access.whole))

@@ -51,9 +51,9 @@ static Status refuseKernel() {
 }
 
 static Status refuseDriverCall() {
-  return report({Status::NotSupported,
-                 "this needs a part of the driver API that the simulator "
-                 "lacks, such as the virtual memory of expandable segments"});
+  return report(
+      {Status::NotSupported,
+       "this needs a part of the driver API that the simulator lacks"});
 }
 
 extern "C" {

@@ -20,16 +20,19 @@ static constexpr uint64_t poisonFileBytes = 4 << 20;
 static constexpr size_t rememberedFrees = 1024;
 
 std::ostream &operator<<(std::ostream &os, const Region &region) {
-  const char *names[] = {"allocation",        "module variable",
-                         "adopted range",     "managed allocation",
-                         "pinned allocation", "registered range"};
+  const char *names[] = {"allocation",         "module variable",
+                         "mapped range",       "adopted range",
+                         "managed allocation", "pinned allocation",
+                         "registered range"};
   os << "the " << region.span.size() << "-byte " << names[region.kind] << " at "
      << Hex{region.span.begin};
   return region.belongsToDevice() ? os << " on device " << region.device : os;
 }
 
+/// Whether its pages are this class's own.
 static bool isMapped(const Region &region) {
-  return region.kind != Region::Adopted && region.kind != Region::Registered;
+  return region.kind != Region::Adopted && region.kind != Region::Registered &&
+         region.kind != Region::Virtual;
 }
 
 static Span getMapping(const Region &region) {
@@ -47,7 +50,7 @@ static void unmap(const Region &region) {
 
 /// Large allocations map a file of poison privately, again and again, so that
 /// only the pages that are written cost memory.
-static bool poison(char *memory, uint64_t bytes) {
+bool poison(char *memory, uint64_t bytes) {
   uint64_t done = 0;
   if (bytes >= poisonFileBytes) {
     int file = memfd_create("partita-sim-poison", MFD_CLOEXEC);
@@ -113,7 +116,7 @@ const Region *AddressSpace::find(Span span, unsigned preferredDevice) const {
     const Region &region = (--it)->second;
     if (!region.span.contains(span))
       continue;
-    if (region.isReachableBy(DeviceSet(1) << preferredDevice))
+    if (region.isReachableBy({DeviceSet(1) << preferredDevice}))
       return &region;
     found = &region;
   }
@@ -122,7 +125,8 @@ const Region *AddressSpace::find(Span span, unsigned preferredDevice) const {
 
 bool AddressSpace::isAllocated(uint64_t address) const {
   for (auto it = regions.upper_bound(address); it != regions.begin();)
-    if (const Region &region = (--it)->second; isMapped(region))
+    if (const Region &region = (--it)->second;
+        isMapped(region) || region.kind == Region::Virtual)
       return region.span.contains(address);
   return false;
 }
@@ -146,15 +150,15 @@ std::vector<Region> AddressSpace::list() const {
 uint64_t AddressSpace::getBytesInUse(unsigned device) const {
   uint64_t bytes = 0;
   for (const auto &[address, region] : regions)
-    if (!region.isHostMemory() && region.device == device)
+    if (region.kind <= Region::Variable && region.device == device)
       bytes += region.span.size();
   return bytes;
 }
 
-SpanSet AddressSpace::getReachable(DeviceSet devices) const {
+SpanSet AddressSpace::getReachable(Reach reach) const {
   std::vector<Span> spans;
   for (const auto &[address, region] : regions)
-    if (region.isReachableBy(devices))
+    if (region.isReachableBy(reach))
       spans.push_back(region.span);
   return SpanSet(std::move(spans));
 }
@@ -168,7 +172,10 @@ std::string AddressSpace::explain(Span span) const {
   uint64_t leastExcess = 1 << 20;
   for (const auto &[address, region] : regions) {
     if (region.span.contains(span))
-      return concat("is in ", region, ", without peer access to that device");
+      return concat("is in ", region,
+                    region.kind == Region::Virtual
+                        ? ", to which cuMemSetAccess has given no access"
+                        : ", without peer access to that device");
     uint64_t excess = span.begin < address ? address - span.begin
                                            : span.end - region.span.end;
     if (excess < leastExcess) {

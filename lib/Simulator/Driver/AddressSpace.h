@@ -22,14 +22,22 @@ using Handle = uintptr_t;
 /// A bit for each device.
 using DeviceSet = uint64_t;
 
+/// The devices that make an access, and those whose allocations they may use.
+struct Reach {
+  DeviceSet devices = 0;
+  DeviceSet allocations = devices;
+};
+
 struct Region {
-  enum Kind { Device, Variable, Adopted, Managed, Pinned, Registered };
+  enum Kind { Device, Variable, Virtual, Adopted, Managed, Pinned, Registered };
 
   /// Otherwise every device can reach it.
   bool belongsToDevice() const { return kind <= Adopted; }
   bool isHostMemory() const { return kind >= Adopted; }
-  bool isReachableBy(DeviceSet devices) const {
-    return !belongsToDevice() || (devices >> device & 1);
+  bool isReachableBy(Reach reach) const {
+    if (kind == Virtual)
+      return reach.devices & granted;
+    return !belongsToDevice() || (reach.allocations >> device & 1);
   }
   bool operator==(const Region &) const = default;
 
@@ -38,9 +46,14 @@ struct Region {
   unsigned device;
   /// The context or module with which it goes.
   Handle owner;
+  /// Who may use virtual memory. Peer access between contexts does not count.
+  DeviceSet granted = 0;
 };
 
 std::ostream &operator<<(std::ostream &os, const Region &region);
+
+/// Fills pages with poisonByte, and returns false if the host has no room.
+bool poison(char *memory, uint64_t bytes);
 
 /// Device memory is host memory, at the same addresses. Only adopted regions
 /// overlap others.
@@ -73,8 +86,9 @@ public:
   bool isReserved(uint64_t address) const;
   std::vector<Region> list() const;
 
+  /// Leaves out virtual memory, which counts from its creation.
   uint64_t getBytesInUse(unsigned device) const;
-  SpanSet getReachable(DeviceSet devices) const;
+  SpanSet getReachable(Reach reach) const;
   /// Ends the sentence "the access ..." for a span that is out of reach.
   std::string explain(Span span) const;
 

@@ -228,12 +228,16 @@ void Machine::waitFor(const Clock &clock, bool polls) {
 // Memory, modules and totals
 //===----------------------------------------------------------------------===//
 
+uint64_t Machine::getFreeBytes(unsigned device) const {
+  return config.memoryBytes - memory.getBytesInUse(device) -
+         virtualMemory.getBytesInUse(device);
+}
+
 uint64_t Machine::allocate(uint64_t bytes, Region::Kind kind, Handle owner) {
   unsigned device = getCurrentDevice();
   if (bytes == 0)
     fail(Status::InvalidValue, "cannot allocate 0 bytes");
-  if (kind <= Region::Variable &&
-      bytes > config.memoryBytes - memory.getBytesInUse(device))
+  if (kind <= Region::Variable && bytes > getFreeBytes(device))
     throw Fault{Status::OutOfMemory};
   return memory.allocate(bytes, kind, device, owner);
 }
@@ -242,7 +246,7 @@ void Machine::release(Region region) {
   memory.remove(region);
   if (!timeline.empty())
     timeline.forget(
-        SpanSet({region.span}).subtract(memory.getReachable(~DeviceSet(0))));
+        SpanSet({region.span}).subtract(memory.getReachable({~DeviceSet(0)})));
 }
 
 void Machine::unloadModule(Handle handle) {

@@ -10,6 +10,7 @@
 
 #include "Simulator/BlasLt/Descriptors.h"
 #include "Simulator/Driver/Captures.h"
+#include "Simulator/Driver/VirtualMemory.h"
 #include "Simulator/Execution/Launch.h"
 #include "Simulator/Nccl/Network.h"
 
@@ -19,6 +20,8 @@
 namespace partita::sim {
 
 struct Context {
+  Reach getReach() const { return {DeviceSet(1) << device, reachable}; }
+
   unsigned device;
   /// A primary context outlives its last release, but cannot be used then.
   unsigned references = 0;
@@ -79,6 +82,9 @@ public:
   Context &getHealthyContext(Handle handle);
   Handle getCurrent();
   unsigned getCurrentDevice() { return getContext(getCurrent()).device; }
+  const Chip &getChip(Handle context) {
+    return config.chips[getContext(context).device];
+  }
   void requireCurrent(Handle context, std::string_view what);
 
   void retainContext(Handle handle);
@@ -113,6 +119,7 @@ public:
 
   // Memory and modules.
 
+  uint64_t getFreeBytes(unsigned device) const;
   uint64_t allocate(uint64_t bytes, Region::Kind kind, Handle owner);
   void release(Region region);
   Module &getModule(Handle handle);
@@ -128,6 +135,7 @@ public:
 
   const Config config;
   AddressSpace memory;
+  VirtualMemory virtualMemory{*this};
   Timeline timeline;
   Network network{*this};
   Captures captures{*this};

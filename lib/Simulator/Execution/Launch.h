@@ -47,6 +47,7 @@ struct Permissions {
 
 struct Launch {
   const Config &config;
+  const Chip &chip;
   const Kernel &kernel;
   Extents grid;
   Extents block;

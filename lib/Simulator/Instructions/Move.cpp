@@ -163,12 +163,11 @@ static constexpr SpecialRegister specialRegisters[] = {
      [](const Warp &, unsigned lane) -> uint64_t { return ~1u << lane; }},
     {"%smid",
      [](const Warp &warp, unsigned) -> uint64_t {
-       return warp.block.position[0] %
-              warp.block.launch.config.chip.multiprocessors;
+       return warp.block.position[0] % warp.block.launch.chip.multiprocessors;
      }},
     {"%nsmid",
      [](const Warp &warp, unsigned) -> uint64_t {
-       return warp.block.launch.config.chip.multiprocessors;
+       return warp.block.launch.chip.multiprocessors;
      }},
     {"%dynamic_smem_size",
      [](const Warp &warp, unsigned) -> uint64_t {

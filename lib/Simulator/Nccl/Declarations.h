@@ -21,6 +21,7 @@ enum ncclResult_t : unsigned { // NOLINT(readability-identifier-naming)
   ncclInvalidArgument,
   ncclInvalidUsage,
   ncclRemoteError,
+  ncclInProgress,
 };
 using ncclDataType_t = unsigned;
 using ncclRedOp_t = unsigned;

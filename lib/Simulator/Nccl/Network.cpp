@@ -93,6 +93,9 @@ void Network::destroy(Handle handle) {
 
 void Network::check(const Collective &part) {
   const Communicator &communicator = get(part.communicator);
+  if (communicator.pendingPolls)
+    fail(Status::IllegalState, "an earlier call on rank ", communicator.rank,
+         " is in progress: poll ncclCommGetAsyncError until it has ended");
   unsigned device =
       machine.getHealthyContext(machine.getStream(part.stream).context).device;
   if (device != communicator.device)
@@ -112,7 +115,7 @@ void Network::check(const Collective &part) {
   Span input = part.getInput(communicator.ranks),
        output = part.getOutput(communicator.ranks);
   for (Span span : {input, output})
-    if (!machine.memory.getReachable(DeviceSet(1) << device)
+    if (!machine.memory.getReachable({DeviceSet(1) << device})
              .findEnclosing(span))
       fail(Status::InvalidValue, "rank ", communicator.rank, "'s buffer of ",
            span.size(), " bytes at ", Hex{span.begin}, " ",

@@ -27,6 +27,8 @@ struct Communicator {
   bool isConnected = false;
   /// An injected error has stalled its stream.
   bool hasFailed = false;
+  /// How many more polls find its last call in progress.
+  unsigned pendingPolls = 0;
 };
 
 /// Stands in for NCCL within one process. Like all work, a collective runs

@@ -9,6 +9,7 @@
 
 #include "Simulator/Support/Fault.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <utility>
@@ -16,6 +17,7 @@
 namespace partita::sim {
 
 static constexpr Chip chips[] = {
+    {"sm_75", 75, 40, 1024, 16, 64 * 1024},
     {"sm_80", 80, 108, 2048, 32, 163 * 1024},
     {"sm_86", 86, 82, 1536, 16, 99 * 1024},
     {"sm_89", 89, 128, 1536, 24, 99 * 1024},
@@ -64,15 +66,32 @@ static uint64_t readNumber(const char *name, const char *fallback,
        "', but must be a whole number up to ", maximum, ", such as ", fallback);
 }
 
+/// The last of the list goes for the remaining devices too.
+static std::vector<Chip> readChips(unsigned devices) {
+  std::vector<Chip> chosen;
+  std::string_view list = readText("PARTITA_SIM_CHIP", "sm_86");
+  for (size_t begin = 0, end = 0; end != list.npos; begin = end + 1) {
+    end = list.find(',', begin);
+    const Chip *chip =
+        std::ranges::find(chips, list.substr(begin, end - begin), &Chip::name);
+    if (chip == std::end(chips)) {
+      std::string known;
+      for (const Chip &other : chips)
+        known += concat(known.empty() ? "" : ", ", other.name);
+      fail(Status::InvalidValue, "PARTITA_SIM_CHIP is '", list,
+           "', but must be one of ", known, ", or a list of those with commas");
+    }
+    chosen.push_back(*chip);
+  }
+  chosen.resize(devices, Chip(chosen.back()));
+  return chosen;
+}
+
 Config Config::fromEnvironment() {
   constexpr uint64_t huge = uint64_t(1) << 60;
   Config config;
   config.devices = readNumber("PARTITA_SIM_DEVICES", "2", 64);
-  config.chip = readChoice<Chip>("PARTITA_SIM_CHIP", "sm_86",
-                                 {{chips[0].name, chips[0]},
-                                  {chips[1].name, chips[1]},
-                                  {chips[2].name, chips[2]},
-                                  {chips[3].name, chips[3]}});
+  config.chips = readChips(config.devices);
   config.memoryBytes = readNumber(
       "PARTITA_SIM_MEMORY", "24GiB", huge,
       {{"", 1}, {"KiB", 1 << 10}, {"MiB", 1 << 20}, {"GiB", 1 << 30}});
@@ -90,6 +109,9 @@ Config Config::fromEnvironment() {
   config.ncclFailAt = readNumber("PARTITA_SIM_NCCL_FAIL_AT", "0", huge);
   config.ncclWaitMilliseconds =
       readNumber("PARTITA_SIM_NCCL_WAIT_MS", "60000", UINT32_MAX);
+  config.ncclBlocks =
+      readChoice<bool>("PARTITA_SIM_NCCL", "blocking",
+                       {{"blocking", true}, {"nonblocking", false}});
   config.loopLimit = readNumber("PARTITA_SIM_LOOP_LIMIT", "200000000", huge);
   config.checkRaces = readSwitch("PARTITA_SIM_RACES", "on");
   config.reportLeaks = readSwitch("PARTITA_SIM_LEAKS", "off");

@@ -11,6 +11,7 @@
 #include <array>
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 namespace partita::sim {
 
@@ -44,7 +45,8 @@ struct Config {
   static Config fromEnvironment();
 
   unsigned devices;
-  Chip chip;
+  /// One for each device.
+  std::vector<Chip> chips;
   uint64_t memoryBytes;
   PeerAccess peerAccess;
   BlasLtQuality blasLt;
@@ -54,6 +56,8 @@ struct Config {
   uint64_t ncclFailAt;
   /// How long a rank waits for other threads before it is taken to hang.
   uint64_t ncclWaitMilliseconds;
+  /// Whether NCCL's calls end before they return.
+  bool ncclBlocks;
   /// The loop iterations after which a block is taken to hang.
   uint64_t loopLimit;
   bool checkRaces;
