@@ -6,6 +6,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
+# Runs a command as `./dev on-sim` does, but builds nothing.
+ON_SIM = ROOT / "utils" / "on_sim" / "run"
 
 
 def project_files(paths: Sequence[Path]) -> list[Path]:

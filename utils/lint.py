@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from utils import BUILD, ROOT, project_files, tidy
+from utils import BUILD, ON_SIM, ROOT, project_files, tidy
 
-SHELL_SCRIPTS = {ROOT / "dev", ROOT / ".ci" / "run", ROOT / "utils" / "on_sim" / "run"}
+SHELL_SCRIPTS = {ROOT / "dev", ROOT / ".ci" / "run", ON_SIM}
 TYPED_FOLDERS = [ROOT / "python", ROOT / "utils", ROOT / "benchmarks", ROOT / "setup.py"]
 
 

@@ -12,6 +12,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from utils import ON_SIM
+
 simulated_cuda = pytest.importorskip("simulated_cuda", reason="needs ./dev on-sim")
 
 
@@ -105,6 +107,30 @@ def test_optimizers(options):
     assert_close(weights[:2], [weights[2]] * 2)
 
 
+def test_bitsandbytes():
+    bnb = pytest.importorskip("bitsandbytes")
+    layer = bnb.nn.Linear4bit(64, 32, bias=False, compute_dtype=torch.float32, quant_type="nf4")
+    weight = layer.weight.data.clone()
+    decoded = layer.cuda()(torch.eye(64, device="cuda")).T
+    # NF4's widest step is 0.3 of a block's largest weight.
+    assert_close(decoded, weight, rtol=0, atol=0.16 * weight.abs().max().item())
+
+
+def test_dynamo_does_not_compile_the_kernels():
+    graphs = []
+
+    def record(graph, _inputs):
+        graphs.append(graph)
+        return graph
+
+    @torch.compile(backend=record)
+    def function(x):
+        return x.cos().nonzero().tolist()
+
+    assert function(torch.zeros(2, device="cuda")) == [[0], [1]]
+    assert len(graphs) == 1
+
+
 def test_generators_are_the_gpus_own():
     torch.manual_seed(3)
     on_cpu, first, second = torch.get_rng_state(), *(torch.rand(9, device="cuda") for _ in range(2))
@@ -189,6 +215,28 @@ def test_graphs_replay_operators():
         noises.append(noise.tolist())
     assert_close(total, inputs.sum(0))
     assert noises[0] != noises[1]
+
+
+def test_expandable_segments():
+    source = """
+        free = torch.cuda.mem_get_info(1)[0]
+        x = torch.ones(30 << 20, dtype=torch.bool, device="cuda:1")
+        print(torch.cuda.memory_snapshot()[0]["is_expandable"], x.cuda(0).all().item())
+        del x
+        torch.cuda.empty_cache()
+        print(torch.cuda.mem_get_info(1)[0] == free)
+    """
+    assert (
+        run_python(source, PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True").split()
+        == ["True"] * 3
+    )
+
+
+def test_a_command_keeps_its_folder_arguments_and_status(tmp_path):
+    (tmp_path / "a script").write_text('printf "[%s]" "$@"; cat; exit 7')
+    command = [ON_SIM, "sh", "a script", "-h", "", "a *"]
+    result = subprocess.run(command, cwd=tmp_path, input="read", capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (7, "[-h][][a *]read", "")
 
 
 def test_a_missing_order_is_a_race():

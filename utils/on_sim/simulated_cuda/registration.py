@@ -13,45 +13,39 @@ from torch._C._dynamo import eval_frame
 from torch._ops import OpOverload
 
 from simulated_cuda import attention, layers
+from simulated_cuda.distributed import replace_nccl
 from simulated_cuda.launch import Launch
 from simulated_cuda.memory import runs
 
-aten = torch.ops.aten
-
 # These launch nothing: they allocate, make views, choose, or copy through the CUDA runtime.
 _NATIVE = re.compile(
-    r"(empty|empty_strided|resize_|set_|is_set_to|as_strided|view|view_as_complex|view_as_real"
+    r"aten::(empty|empty_strided|resize_|set_|is_set_to|as_strided|view|view_as_complex|view_as_real"
     r"|_reshape_alias|unfold|record_stream|_local_scalar_dense|_efficientzerotensor"
     r"|_fused_sdp_choice|_nested_view_from_buffer)(\..*)?"
 )
 # These have a portable kernel made of other operators, and their tensors may be on several GPUs.
-_PORTABLE = re.compile(r"_foreach_.*|_chunk_cat.*|split_with_sizes_copy\.out")
+_PORTABLE = re.compile(r"aten::(_foreach_.*|_chunk_cat.*|split_with_sizes_copy\.out)")
 # These have no CUDA kernel of their own, but call cuDNN without asking the dispatcher.
-_CONVOLUTIONS = ["convolution", "_convolution"]
+_CONVOLUTIONS = ["aten::convolution", "aten::_convolution"]
 _RECURRENT = [
-    f"{name}.{form}"
+    f"aten::{name}.{form}"
     for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")
     for form in ("input", "data")
 ]
-_OWN = attention.KERNELS | layers.KERNELS
+_OWN = {f"aten::{name}": kernel for name, kernel in (attention.KERNELS | layers.KERNELS).items()}
 _CPU_KEYS = DispatchKeySet(DispatchKey.CPU)
-_library = torch.library.Library("aten", "IMPL")
 
 
 @functools.cache
 def _find(name: str) -> OpOverload:
-    packet, _, overload = name.partition(".")
-    return getattr(getattr(aten, packet), overload or "default")
+    namespace, packet, overload, *_ = *re.split(r"::|\.", name), "default"
+    return getattr(getattr(getattr(torch.ops, namespace), packet), overload)
 
 
 def _on_cpu(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if not (name in _OWN or torch._C._dispatch_has_computed_kernel_for_dispatch_key(name, "CPU")):
+        raise NotImplementedError(f"the simulator has no stand-in for the CUDA kernel of {name}")
     op = _find(name)
-    if name not in _OWN and not torch._C._dispatch_has_computed_kernel_for_dispatch_key(
-        op.name(), "CPU"
-    ):
-        raise NotImplementedError(
-            f"the simulator has no stand-in for the CUDA kernel of {op.name()}"
-        )
     return Launch(op, _OWN.get(name, op), args, kwargs).run()
 
 
@@ -92,26 +86,40 @@ def _hide_from_dynamo(function: Callable[..., Any]) -> None:
     eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
 
 
+@functools.cache
+def _library(namespace: str) -> torch.library.Library:
+    return torch.library.Library(namespace, "IMPL")
+
+
 def _register(name: str, kernel: Callable[..., Any], key: str = "CUDA") -> None:
-    _library.impl(name, functools.partial(kernel, name), key, allow_override=True)
+    library = _library(name.partition("::")[0])
+    library.impl(name, functools.partial(kernel, name), key, allow_override=True)
 
 
-def install() -> None:
+def _replace_kernels(namespace: str) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for name in torch._C._dispatch_get_registrations_for_dispatch_key("CUDA"):
+            if name.startswith(f"{namespace}::") and not _NATIVE.fullmatch(name):
+                _register(name, _portably if _PORTABLE.fullmatch(name) else _on_cpu)
+
+
+def adapt_torch() -> None:
     if not (torch.version.cuda or "").startswith("13."):
         raise ImportError(f"./dev on-sim needs PyTorch for CUDA 13, not {torch.__version__}")
     for kernel in (_on_cpu, _portably, _without_cudnn, _copy):
         _hide_from_dynamo(kernel)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for qualified in torch._C._dispatch_get_registrations_for_dispatch_key("CUDA"):
-            namespace, _, name = qualified.partition("::")
-            if namespace == "aten" and not _NATIVE.fullmatch(name):
-                _register(name, _portably if _PORTABLE.fullmatch(name) else _on_cpu)
-        _register("copy_", _copy)
-        for name in _CONVOLUTIONS:
-            _register(name, _on_cpu)
-        for name in _RECURRENT:
-            _register(name, _without_cudnn)
-            _register(name, _without_cudnn, "AutogradCUDA")
+    _replace_kernels("aten")
+    _register("aten::copy_", _copy)
+    for name in _CONVOLUTIONS:
+        _register(name, _on_cpu)
+    for name in _RECURRENT:
+        _register(name, _without_cudnn)
+        _register(name, _without_cudnn, "AutogradCUDA")
+    replace_nccl()
     # NVML would count the machine's real GPUs.
     torch.cuda._device_count_nvml = lambda: -1
+
+
+def adapt_bitsandbytes() -> None:
+    _replace_kernels("bitsandbytes")
