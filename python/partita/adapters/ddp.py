@@ -1,6 +1,7 @@
 """Does the work of DistributedDataParallel's reducer, for a model that is compiled whole."""
 
 import functools
+import threading
 import weakref
 from collections.abc import Callable, Container, Mapping
 from typing import Any
@@ -68,6 +69,8 @@ class Replica:
         # The address and the version of each gradient as a program returned it.
         self._returned: dict[str, tuple[int, int]] = {}
         self._settled: set[str] = set()
+        # Autograd has a thread for each GPU, and a second `_finish` would average twice.
+        self._lock = threading.Lock()
         for name, parameter in self.parameters.items():
             hook = functools.partial(_on_gradient, weakref.ref(self), name)
             weakref.finalize(self, parameter.register_hook(hook).remove).atexit = False
@@ -119,11 +122,12 @@ class Replica:
         returned = self._returned.pop(name, None)
         if not self._is_armed or gradient is None or not _will_accumulate(self.parameters[name]):
             return
-        if not self._is_finishing:
-            self._is_finishing, self._settled = True, set()
-            torch.autograd.Variable._execution_engine.queue_callback(self._finish)
-        if returned and returned == (gradient.data_ptr(), gradient._version):
-            self._settled.add(name)
+        with self._lock:
+            if not self._is_finishing:
+                self._is_finishing, self._settled = True, set()
+                torch.autograd.Variable._execution_engine.queue_callback(self._finish)
+            if returned and returned == (gradient.data_ptr(), gradient._version):
+                self._settled.add(name)
 
     def _finish(self) -> None:
         self._is_armed = self._is_finishing = False

@@ -87,7 +87,9 @@ def _view(address: int, size: int, on_gpu: bool) -> Tensor:
     if not on_gpu:
         return torch.frombuffer((ctypes.c_char * size).from_address(address), dtype=torch.uint8)
     interface = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
-    return torch.as_tensor(types.SimpleNamespace(__cuda_array_interface__=interface))
+    # Or a default device would have the bucket copied there.
+    with torch._C.DisableTorchFunction():
+        return torch.as_tensor(types.SimpleNamespace(__cuda_array_interface__=interface))
 
 
 @contextlib.contextmanager
