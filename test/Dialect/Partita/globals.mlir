@@ -57,6 +57,15 @@ func.func @other_type() {
 
 // -----
 
+partita.global @g : tensor<4xf32>
+func.func @split_of_one_read() {
+  // expected-error @below {{has 'place.split', which belongs on the global}}
+  %0 = partita.read @g {place.split = 0} : tensor<4xf32>
+  return
+}
+
+// -----
+
 // expected-note @below {{which 'partita.read' gives}}
 partita.global @g : tensor<4xf32>
 func.func @weight_and_global() {

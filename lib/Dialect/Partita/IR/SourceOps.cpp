@@ -110,6 +110,8 @@ LogicalResult ReadOp::verifySymbolUses(SymbolTableCollection &tables) {
   if (!global)
     return emitOpError() << "names " << getGlobalAttr()
                          << ", which is no global";
+  if ((*this)->hasAttr(place::kSplitAttrName))
+    return emitOpError("has 'place.split', which belongs on the global");
   RankedTensorType expected = place::withPlacement(global.getType(), {});
   SmallVector<int64_t> shape(expected.getShape());
   if (auto shard =
