@@ -279,6 +279,23 @@ TEST_F(DevicesTest, UploadsAndPackingFollowTheAllocatorsLastUser) {
   }
 }
 
+/// Each step in the GPU's size lets the call get one allocation further.
+TEST_F(DevicesTest, SurvivesTheDriverRunningOutAtAnyAllocation) {
+  constexpr size_t size = 1024;
+  int failures = 0;
+  for (int kibibytes = 4; failures == kibibytes / 4 - 1; kibibytes += 4) {
+    configure({{"MEMORY", runtime::concat(kibibytes, "KiB")}});
+    Loaded loaded(buildPacked("sim"));
+    Vector x(size, 1), y(size);
+    std::string error = loaded.run({{x}, {y}, {x, x, x}, PartitaMemoryHost});
+    failures += !error.empty();
+    EXPECT_TRUE(error.empty() || contains(error, "GPU 0 has no room for"));
+    EXPECT_EQ(y, Vector(size, error.empty() ? 6 : 0));
+    EXPECT_EQ(Packed().get(loaded), 1221);
+  }
+  EXPECT_GE(failures, 7);
+}
+
 TEST_F(DevicesTest, OpensOnlyTheGpusInUse) {
   configure({{"DEVICES", "4"}});
   ProgramBuilder b("sim", 4);

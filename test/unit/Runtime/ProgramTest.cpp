@@ -184,6 +184,25 @@ TEST_F(ProgramTest, RefusesAnotherTargetOrFunction) {
             "the program has no function 'f'; it has 'main'");
 }
 
+TEST_F(ProgramTest, TakesOptionsThatEndBeforeTheParameters) {
+  std::string file = format::serialize(buildTwoStages("host").program);
+  PartitaProgram *program = nullptr;
+  ASSERT_EQ(consume(partitaProgramLoad(file.data(), file.size(), &program)),
+            "");
+  PartitaExecutableOptions options{
+      .structSize = offsetof(PartitaExecutableOptions, parameters),
+      .parameters = reinterpret_cast<PartitaParameters *>(&file)};
+  PartitaExecutable *executable = nullptr;
+  EXPECT_EQ(consume(partitaExecutableCreate(program, &options, &executable)),
+            "");
+  partitaExecutableDestroy(executable);
+  --options.structSize;
+  EXPECT_TRUE(
+      contains(consume(partitaExecutableCreate(program, &options, &executable)),
+               "the structSize of 'options'"));
+  partitaProgramDestroy(program);
+}
+
 TEST_F(ProgramTest, NamesEachMistakeInACall) {
   using Change = std::function<void(Call &)>;
   std::vector<std::pair<Change, std::string>> cases = {
