@@ -208,7 +208,7 @@ void RuntimeTest::SetUp() {
 void RuntimeTest::configure(
     const std::map<std::string, std::string> &settings) {
   for (std::string name : {"DEVICES", "CHIP", "MEMORY", "PEER", "FAIL_AT",
-                           "NCCL_FAIL_AT", "CUBLASLT"})
+                           "NCCL", "NCCL_FAIL_AT", "CUBLASLT"})
     unsetenv(("PARTITA_SIM_" + name).c_str());
   for (const auto &[name, value] : settings)
     setenv(("PARTITA_SIM_" + name).c_str(), value.c_str(), /*replace=*/1);

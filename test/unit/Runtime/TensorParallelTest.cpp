@@ -128,6 +128,13 @@ TEST_F(NcclTest, EachGroupHasCommunicatorsThatExecutablesShare) {
   EXPECT_EQ(runTwoGroups(second), 4U);
 }
 
+TEST_F(NcclTest, WaitsForCallsThatAreStillInProgress) {
+  configure({{"DEVICES", "4"}, {"NCCL", "nonblocking"}});
+  Loaded loaded(buildTwoGroups());
+  for (int repeat = 0; repeat < 2; ++repeat)
+    EXPECT_EQ(runTwoGroups(loaded), 4U);
+}
+
 TEST_F(NcclTest, StandsAsideForAProcessGroupOnTheGpusOrASetting) {
   configure({{"DEVICES", "4"}});
   PartitaProcessGroup group{.takesGpuMemory = 1};
