@@ -83,6 +83,10 @@ class GraphLowering:
         ]
         batch = next((node for node, at in positions.items() if at == self._batch_position), None)
         splits = self._splits_of_state(graph.graph, positions)
+        if self._options.target == "host" and self._options.tensor_parallel > 1:
+            # These devices share their memory, so each reads an input, such as a mask, in place.
+            read = (x for x, at in positions.items() if at not in mutated and x is not batch)
+            splits = dict.fromkeys(read) | splits
         compiler = self._compiler
         # A model in eval mode may only have been called without `no_grad`.
         is_optional = (
