@@ -130,12 +130,12 @@ def test_a_split_model_is_saved_whole(target, tmp_path):
 
 @pytest.mark.parametrize("is_whole_step", [False, True])
 def test_training_keeps_weights_and_state_in_parts(is_whole_step, target):
-    reference, x = mlp(2, width=16), torch.randn(4, 16)
+    reference, x = mlp(2, width=16).append(nn.LayerNorm(16)), torch.randn(4, 16)
     model, options = copy.deepcopy(reference), options_for(target) | {"tensor_parallel": 2}
     ours, theirs = (torch.optim.AdamW(each.parameters(), 0.01) for each in (model, reference))
 
     def loss_of(model, x):
-        return model(x).square().mean()
+        return model(x).sin().mean()
 
     def train(model, optimizer):
         optimizer.zero_grad()

@@ -170,6 +170,9 @@ class GraphLowering:
 
     def move_weights(self, inputs: Sequence[Any]) -> None:
         """Brings each weight to the home that the compiler chose."""
+        # The backward pass is compiled later, and may read a weight on more devices.
+        for saved in self._saved_weights.values():
+            self._residence.replicate(saved)
         for name, value in zip(self._weight_names, inputs):
             if name:
                 self._residence.settle_before_guards(name, value)

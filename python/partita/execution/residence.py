@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -55,6 +56,14 @@ class Residence:
         is_wider = set(operand.home.devices) > set(known.home.devices) or operand.is_written
         if known.home.split is None and operand.home.split is None and is_wider:
             self.homes[name] = operand
+
+    def replicate(self, name: str) -> None:
+        """Gives a weight that is not split a copy on every device of its mesh."""
+        known, width = self.homes.get(name), self._options.tensor_parallel
+        if known and known.home.split is None and not known.home.is_offloaded:
+            first = known.home.devices[0] // width * width
+            entries = [replace(known.entries[0], device=first + rank) for rank in range(width)]
+            self.add(name, Operand(known.what, entries, known.layout, self._options))
 
     def held_splits(self) -> dict[str, int]:
         """The dimension of storage along which each weight is cut, or -1."""
