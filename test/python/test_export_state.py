@@ -236,6 +236,24 @@ def test_other_families_generate_from_a_filled_cache(family, one_target, tmp_pat
     _check_generation(model, tmp_path, one_target, prefix=prefix)
 
 
+def test_a_decoder_attends_to_what_its_first_call_cached(one_target, tmp_path):
+    (model, inputs), ids = build("t5"), tokens(2, 3)
+    source = inputs["input_ids"]
+    encoded = model.encoder(source)[0]
+    cache = tf.EncoderDecoderCache(*(tf.StaticCache(model.config, max_cache_len=9) for _ in "ab"))
+
+    def decode(ids, encoded):
+        return model(encoder_outputs=(encoded,), decoder_input_ids=ids, past_key_values=cache)[0]
+
+    functions = dict.fromkeys(["first", "next"], partita.Call((ids[:, :1], encoded), method=decode))
+    with pytest.warns(UserWarning, match="@first always runs as its first call does"):
+        partita.export(model, path=tmp_path, functions=functions)
+    calls = [("first", [ids[:, :1], encoded])]
+    calls += [("next", [token, encoded * 0]) for token in ids[:, 1:].split(1, 1)]
+    logits = torch.cat([results[0] for results in run_calls(tmp_path, one_target, calls)], 1)
+    assert_close_in_norm(logits, model(source, decoder_input_ids=ids).logits)
+
+
 class _WithCache(nn.Module):
     def __init__(self, model):
         super().__init__()
@@ -289,6 +307,11 @@ def _write_a_view(self, x):
     return self.past.sum(0)
 
 
+def _count_through_python(self, x):
+    self.position += 1
+    return x * self.position.item()
+
+
 _ROWS = torch.zeros(4, 3)
 
 
@@ -301,8 +324,9 @@ _ROWS = torch.zeros(4, 3)
         (_Holder(_recur, past=None), "past, .* give it its first value"),
         (_Holder(_count_in_python, past=_ROWS, position=0), "position, a Python number"),
         (_Holder(_write_a_view, past=_ROWS, row=_ROWS[1]), "past and row, which share memory"),
+        (_Holder(_count_through_python, position=torch.tensor(0)), "position, .* into Python"),
     ],
-    ids=["grows from nothing", "grows", "list", "no first value", "Python number", "view"],
+    ids=["grows from nothing", "grows", "list", "no first value", "Python number", "view", "item"],
 )
 def test_state_that_a_program_cannot_keep_is_refused(model, message, tmp_path):
     before = copy.copy(vars(model))
@@ -311,6 +335,26 @@ def test_state_that_a_program_cannot_keep_is_refused(model, message, tmp_path):
     assert all(vars(model)[name] is value for name, value in before.items())
     assert not _ROWS.any()
     assert not list(tmp_path.iterdir())
+
+
+def _use_what_is_not_state(self, x):
+    self.calls += 1
+    self.sums.append(x.sum())
+    self.scale = self.scale.to(x.dtype)
+    if x.shape[1] > self.length:
+        self.length, self.table = x.shape[1], torch.arange(float(x.shape[1]))
+    return (x * self.scale + self.table).split(self.sizes.tolist(), 1)[1] * self.factor.item()
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_tables_logs_and_settings_are_not_state(one_target, tmp_path):
+    logs, table = {"calls": 0, "sums": []}, {"length": 1, "table": torch.ones(1)}
+    settings = {"sizes": torch.tensor([1, 2]), "factor": torch.tensor(2.5)}
+    scale, x = torch.randn(3).double(), torch.randn(2, 3)
+    model = _Holder(_use_what_is_not_state, scale=scale, **logs, **table, **settings)
+    partita.export(model, path=tmp_path, functions=dict.fromkeys("fg", partita.Call((x,))))
+    assert (model.calls, model.sums, _globals(tmp_path)) == (0, [], set())
+    assert_matches(run_calls(tmp_path, one_target, [("g", [x]), ("f", [x])]), [[model(x)]] * 2)
 
 
 def test_a_dynamic_cache_is_refused(tmp_path):

@@ -102,7 +102,7 @@ def _carry_over(trace: Trace, objects: Objects) -> list[str]:
 
     def real(name: str, leaf: Any) -> Any:
         if not isinstance(leaf, Tensor):
-            return hint(leaf)
+            return hint(leaf if name in changed else trace.before.leaves.get(name, leaf))
         if id(leaf) != id(trace.after.leaves.get(name)):
             return leaf
         return zeros_for(leaf) if name in trace.created else trace.before.leaves[name]

@@ -31,6 +31,13 @@ class State:
         """The value that each function leaves in each global."""
         self.globals = {name: self._tensors[name] for w in self.writes.values() for name in w}
         self._check_apart()
+        for trace in traces:
+            # A tensor that is only assigned is no global, but its old value must not count either.
+            if changing := trace.read_by_python & {name for t in traces for name in t.writes}:
+                raise Error(
+                    f"cannot export {min(changing)}, which the model both changes and reads into "
+                    "Python; compute with the tensor itself"
+                )
 
     def _is_kept(self, trace: Trace, name: str, value: fx.Node) -> bool:
         """An attribute that is only ever assigned is a temporary."""

@@ -9,7 +9,9 @@ from unittest import mock
 import torch
 from torch import Tensor, fx, nn
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy.functions import Min
 
 from partita.capture import dynamo
@@ -37,6 +39,32 @@ class _Root(nn.Module):
         return self._body(inputs, state)
 
 
+class _PythonReads(TorchFunctionMode):
+    """Lets Python read the elements of plain attributes, whose stand-ins have none."""
+
+    _READS = ("item", "numpy", "__bool__", "__float__", "__index__", "__int__")
+
+    def __init__(self, stand_ins: dict[str, Tensor], tensors: dict[str, Tensor]) -> None:
+        super().__init__()
+        self.names: set[str] = set()
+        self._tensors, self._stand_ins = tensors, {id(x): name for name, x in stand_ins.items()}
+        for name, stand_in in stand_ins.items():
+            # A fake tensor has its own `tolist`, which no mode sees.
+            vars(stand_in)["tolist"] = functools.partial(self._read, name, Tensor.tolist)
+
+    def _read(self, name: str, method: Callable[[Tensor], Any]) -> Any:
+        self.names.add(name)
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            return method(self._tensors[name])
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(func, "__name__", "") in self._READS and id(args[0]) in self._stand_ins:
+            return self._read(self._stand_ins[id(args[0])], func)
+        return func(*args, **kwargs or {})
+
+
 def _within_model(path: str) -> str:
     return path.partition(".")[2]
 
@@ -45,13 +73,16 @@ class Trace:
     """Leaves the objects as it found them, and records what the call did to them."""
 
     after: Snapshot
+    read_by_python: set[str]
     assigned: list[str]
     """The places that the call gave another tensor, new places among them."""
 
     def __init__(self, model: nn.Module, call: BoundCall, objects: Objects) -> None:
         self._call, self._objects = call, objects
-        weights = named_weights(model).items()
-        self._parameters = {name: x for name, x in weights if isinstance(x, nn.Parameter)}
+        self._weights = named_weights(model)
+        self._parameters = {
+            name: x for name, x in self._weights.items() if isinstance(x, nn.Parameter)
+        }
         self.before = objects.snapshot()
         self.tensors: dict[str, Tensor] = {}
         """The parameters and all other tensors, each once, under its first name."""
@@ -78,12 +109,16 @@ class Trace:
                 return state[self._first_names[id(tensor)]]
             return _CPU if isinstance(leaf, torch.device) else leaf
 
+        attributes = {name: x for name, x in state.items() if name not in self._weights}
+        reads = _PythonReads(attributes, self.tensors)
         found = self._objects.replace(stand_in)
         try:
-            results = pytree.tree_leaves(self._call(inputs))
+            with reads:
+                results = pytree.tree_leaves(self._call(inputs))
             self.after = self._objects.snapshot()
         finally:
             found.restore()
+        self.read_by_python = reads.names
         self.assigned = [
             name
             for name, leaf in self.after.leaves.items()
