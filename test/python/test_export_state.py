@@ -195,6 +195,12 @@ def test_llama_generates(llama, target, flags):
     _check_generation(*llama, target, flags)
 
 
+def test_a_full_cache_fails_the_call(llama, one_target, capfd):
+    with pytest.raises(subprocess.CalledProcessError):
+        run_calls(llama[1], one_target, [("prefill", [tokens(2, 9)])] * 2)
+    assert re.search(r"call 2 \(@prefill\): .*out of range", capfd.readouterr().err)
+
+
 @pytest.fixture(scope="module")
 def generate_in_c(tmp_path_factory):
     """Builds the example of the C API."""
@@ -252,6 +258,16 @@ def test_a_decoder_attends_to_what_its_first_call_cached(one_target, tmp_path):
     calls += [("next", [token, encoded * 0]) for token in ids[:, 1:].split(1, 1)]
     logits = torch.cat([results[0] for results in run_calls(tmp_path, one_target, calls)], 1)
     assert_close_in_norm(logits, model(source, decoder_input_ids=ids).logits)
+
+
+@pytest.mark.gpus(1)
+def test_a_model_and_a_cache_on_a_gpu(tmp_path):
+    model, prefix = decoder("llama").cuda(), tokens(2, 6)
+    cache = tf.StaticCache(model.config, max_cache_len=20)
+    model(prefix.cuda(), past_key_values=cache)
+    _export_generation(model, tmp_path, cache)
+    assert cache.layers[0].device == cache.layers[0].keys.device == model.device
+    _check_generation(model.cpu(), tmp_path, "cuda", prefix=prefix)
 
 
 class _WithCache(nn.Module):
