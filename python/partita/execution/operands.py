@@ -15,6 +15,8 @@ from partita.options import Options
 from partita.sharded.shards import Parts, blocks, split
 from partita.sharded.tensor import Sharded
 
+_GPU_ALIGNMENT = 16
+
 
 def _address_in_storage(tensor: Tensor) -> int:
     start: int = torch._C._data_address(tensor)  # type: ignore[attr-defined]
@@ -23,10 +25,6 @@ def _address_in_storage(tensor: Tensor) -> int:
 
 # For reading: `data_ptr` counts as a write to memory that is marked copy-on-write.
 address: Callable[[Tensor], int] = getattr(Tensor, "const_data_ptr", _address_in_storage)
-
-
-def is_aligned(tensor: Tensor) -> bool:
-    return address(tensor) % tensor.itemsize == 0
 
 
 def _reinterpreted(tensor: Tensor, shape: Sequence[Any], dtype: torch.dtype) -> Tensor:
@@ -58,6 +56,8 @@ class Operand:
         self.torch_devices = [options.torch_device(entry.device) for entry in entries]
         self._order = None if layout.is_row_major else layout.order
         self._dim = None if self.home.split is None else layout.order[self.home.split]
+        is_on_gpu = options.target != "host" and not self.home.is_offloaded
+        self._alignment = _GPU_ALIGNMENT if is_on_gpu else layout.dtype.itemsize
 
         # Where devices share the host's memory, parts can lie within an ordinary tensor.
         is_shared = options.target == "host" or set(self.home.devices) == {OFFLOADED}
@@ -89,6 +89,9 @@ class Operand:
         if parts.dim is None and not self.is_written and copies.keys() >= set(self.home.devices):
             return [copies[device] for device in self.home.devices]
         return None
+
+    def is_aligned(self, tensor: Tensor) -> bool:
+        return address(tensor) % self._alignment == 0
 
     def is_at_home(self, tensor: Tensor) -> bool:
         if isinstance(tensor, Sharded):
@@ -135,7 +138,7 @@ class Operand:
         if tensor.is_neg():
             tensor = tensor.resolve_neg()
         tensor = (tensor if self._order is None else tensor.permute(self._order)).contiguous()
-        return tensor if is_aligned(tensor) else tensor.clone()
+        return tensor if self.is_aligned(tensor) else tensor.clone()
 
     def write_back(self, tensor: Tensor, parts: Sequence[Tensor]) -> None:
         """Passes on what the program wrote into the copies that `bind` made."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from partita.execution.frozen import FrozenWeights
 from partita.execution.mapped import is_mapped, release_file_pages
-from partita.execution.operands import Operand, is_aligned
+from partita.execution.operands import Operand
 from partita.native.owners import Parameters
 from partita.options import Options
 from partita.sharded.tensor import (
@@ -102,7 +102,8 @@ class Residence:
             return False
         if operand.is_at_home(weight):
             # Aligning an offloaded weight would keep it in memory, so each call does that.
-            if not (operand.home.is_offloaded or isinstance(weight, Sharded) or is_aligned(weight)):
+            is_resident = not (operand.home.is_offloaded or isinstance(weight, Sharded))
+            if is_resident and not operand.is_aligned(weight):
                 with torch.inference_mode(False):
                     weight.data = weight.data.clone()
             return False
