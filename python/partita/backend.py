@@ -22,6 +22,9 @@ from partita.execution.plan import UnsupportedOp, list_unsupported
 from partita.execution.residence import move_weight
 from partita.options import Options
 
+# The models whose weights are on GPUs only because Partita has moved them.
+_placed: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+
 
 class Backend:
     """Compiles the graphs of one `partita.compile` or `torch.compile`."""
@@ -55,8 +58,12 @@ class Backend:
             if options.strategy is None:
                 options.check_gpus_are_usable(device_map)
             first = main_device(device_map) * options.tensor_parallel
-            self.traced_device = options.torch_device(first)
+            weights = () if model is None or options.places_weights else model.parameters()
+            gpus = (weight.device for weight in weights if weight.is_cuda)
+            self.traced_device = next(gpus, options.torch_device(first))
             self._compiler.residence.moves_weights = True
+            if model is not None:
+                _placed.add(model)
 
     def _check_model(self, model: nn.Module) -> None:
         options = self.options
@@ -214,7 +221,7 @@ def _awaits_placement(model: nn.Module | None) -> bool:
     """Whether neither accelerate nor the model's own code has put it on GPUs."""
     if model is None or accelerate.is_dispatched(model):
         return False
-    return not any(weight.is_cuda for weight in model.parameters())
+    return model in _placed or not any(weight.is_cuda for weight in model.parameters())
 
 
 def _batch_position(inputs: Sequence[Any], owners: Sequence[dynamo.Owner | None]) -> int:

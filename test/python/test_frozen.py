@@ -5,8 +5,11 @@ import copy
 import pytest
 import safetensors.torch
 import torch
-from comparison import assert_matches, compile_strictly
+from comparison import assert_matches, compile_strictly, options_for
+from models import mlp
 from torch import nn
+
+import partita
 
 
 def _model():
@@ -39,6 +42,19 @@ def test_no_call_sees_an_old_weight(is_mapped, target, tmp_path):
         change(model), change(reference)
         for compiled in both:
             assert_matches(compiled(x), reference(x))
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_the_writes_of_a_compiled_step_are_seen(width, one_target):
+    model, x = mlp(2, width=64), torch.randn(32, 64)
+    options = options_for(one_target) | {"tensor_parallel": width}
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    step = partita.compile_step(model, optimizer, lambda m, x: m(x).square().mean(), **options)
+    frozen = partita.compile(model, freeze=True, **options)
+    for _ in range(4):
+        step(x)
+        with torch.no_grad():
+            assert_matches(frozen(x), copy.deepcopy(model).cpu()(x))
 
 
 @torch.no_grad()

@@ -7,6 +7,7 @@ import random
 import pytest
 import safetensors.torch
 import torch
+import torch.distributed as dist
 from torch import nn
 
 import partita
@@ -134,6 +135,33 @@ def test_a_graph_that_was_recorded_before_a_replacement_still_reaches_the_weight
     model.weight.data = torch.zeros(2, 2)
     loss.backward()
     assert model.weight.grad.tolist() == [[1, 1], [1, 1]]
+
+
+def test_writes_that_a_schema_does_not_declare_arrive():
+    norms, x = [nn.BatchNorm1d(4) for _ in range(2)], torch.randn(3, 4)
+    replace_contents(norms[0].running_mean, _sharded(norms[0].running_mean, None))
+    for norm in norms:
+        norm(x)
+    assert torch.equal(norms[0].running_mean, norms[1].running_mean)
+
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        dist.all_gather_into_tensor(gathered := _sharded(torch.zeros(3, 4), 1), x)
+    finally:
+        dist.destroy_process_group()
+    assert torch.equal(gathered, x)
+
+
+@pytest.mark.parametrize("options", [{"fused": True}, {"foreach": True}], ids=str)
+def test_optimisers_over_lists_gather_nothing(options, monkeypatch):
+    model = _shard_in_place(nn.Linear(4, 4))
+    for weight in model.parameters():
+        weight.grad = torch.ones_like(weight)
+    before = model.weight.clone()
+    with monkeypatch.context() as patch:
+        patch.setattr(Sharded, "whole_storage", None)
+        torch.optim.Adam(model.parameters(), 0.5, **options).step()
+    torch.testing.assert_close(model.weight, before - 0.5)
 
 
 def test_views_are_taken_in_inference_mode():

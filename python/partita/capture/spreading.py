@@ -1,7 +1,7 @@
 """Makes a model that was written for one device work while its weights are spread over GPUs."""
 
-import itertools
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -16,19 +16,17 @@ def enters_cpu_autocast(graph: fx.Graph) -> bool:
 
 
 def _destination(node: fx.Node) -> str | None:
-    """The type of the device that a node names, if it moves a tensor."""
-    if node.op != "call_method" or node.target not in ("cpu", "cuda", "numpy", "to"):
-        return None
-    if node.target != "to":
-        return "cuda" if node.target == "cuda" else "cpu"
-    named = (
-        x for x in (*node.args[1:], node.kwargs.get("device")) if isinstance(x, str | torch.device)
-    )
+    """The type of the device that a node names, if it moves or makes a tensor."""
+    method = node.target if node.op == "call_method" else None
+    if method in ("cpu", "cuda", "numpy"):
+        return "cuda" if method == "cuda" else "cpu"
+    given = (*(node.args[1:] if method == "to" else ()), node.kwargs.get("device"))
+    named = (x for x in given if isinstance(x, str | torch.device))
     return next((torch.device(device).type for device in named), None)
 
 
 def results_for_the_cpu(graph: fx.Graph) -> set[int]:
-    """The results of a Dynamo graph that come only from tensors that the model moved there."""
+    """The results of a Dynamo graph that come only from tensors that the model put there."""
     on_cpu: set[fx.Node] = set()
     on_gpu: set[fx.Node] = set()
     for node in graph.nodes:
@@ -53,19 +51,11 @@ def delivering_to_the_cpu(compiled: Callable[..., Any], places: set[int]) -> Cal
 
 
 def with_arguments_on(device: torch.device, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Code that Dynamo leaves to PyTorch meets weights on a GPU, so its data has to be there too.
-
-    Integers stay, as indices and lengths may be on the CPU, and some must.
-    """
+    """Code that Dynamo leaves to PyTorch meets weights on a GPU, so its data must be there too."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        tensors = _tensors_in((*args, *kwargs.values()))
-        movable = [x for x in tensors if x.is_cpu and x.dim() and x.is_floating_point()]
+        movable = _movable((args, kwargs))
         if not movable:
-            return function(*args, **kwargs)
-        # Copies would no longer overlap as these do.
-        storages = [x.untyped_storage().data_ptr() for x in movable if x.layout == torch.strided]
-        if len(set(storages)) < len(movable):
             return function(*args, **kwargs)
 
         is_recording = torch.is_grad_enabled()
@@ -74,8 +64,10 @@ def with_arguments_on(device: torch.device, function: Callable[..., Any]) -> Cal
         for x in movable:
             vars(moved[id(x)]).update(vars(x))  # Such as the marks of dynamic sizes.
         versions = [moved[id(x)]._version for x in movable]
-        kwargs = dict(zip(kwargs, _replacing(tuple(kwargs.values()), moved)))
-        result = function(*_replacing(args, moved), **kwargs)
+        with contextlib.ExitStack() as afterwards:
+            originals = {id(moved[id(x)]): x for x in movable}
+            args, kwargs = _replacing((args, kwargs), moved, originals, afterwards)
+            result = function(*args, **kwargs)
         for x, version in zip(movable, versions):
             if moved[id(x)]._version != version:
                 x.copy_(moved[id(x)])
@@ -84,14 +76,48 @@ def with_arguments_on(device: torch.device, function: Callable[..., Any]) -> Cal
     return call
 
 
-def _tensors_in(value: Any) -> list[Tensor]:
-    if type(value) is tuple:
-        found = itertools.chain.from_iterable(map(_tensors_in, value))
-        return list({id(x): x for x in found}.values())
-    return [value] if type(value) is Tensor else []
+def _leaves(value: Any) -> Iterator[Any]:
+    if type(value) in (tuple, list, dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    else:
+        yield value
 
 
-def _replacing(value: Any, moved: dict[int, Tensor]) -> Any:
-    if type(value) is tuple:
-        return tuple(_replacing(item, moved) for item in value)
-    return moved.get(id(value), value)
+def _movable(arguments: Any) -> list[Tensor]:
+    """None, unless all can move: code that mixes the arguments would otherwise fail."""
+    leaves = list(_leaves(arguments))
+    if not all(type(x) is Tensor or isinstance(x, int | float | str | None) for x in leaves):
+        return []
+    on_cpu = {id(x): x for x in leaves if isinstance(x, Tensor) and x.is_cpu and x.dim()}
+    # Lengths must stay on the CPU, and indices may.
+    tensors = [x for x in on_cpu.values() if x.dim() > 1 or x.dtype != torch.int64]
+    # Copies would no longer overlap as the tensors do.
+    storages = {x.untyped_storage().data_ptr() for x in tensors if x.layout == torch.strided}
+    return tensors if len(storages) == len(tensors) else []
+
+
+def _replacing(
+    value: Any, moved: dict[int, Any], originals: dict[int, Any], afterwards: contextlib.ExitStack
+) -> Any:
+    """What the callee does to the copy of a list or a dict is passed on `afterwards`."""
+    if not any(id(x) in moved for x in _leaves(value)):
+        return value
+    if isinstance(value, Tensor):
+        return moved[id(value)]
+    items = value.values() if isinstance(value, dict) else value
+    items = [_replacing(item, moved, originals, afterwards) for item in items]
+    copy = dict(zip(value, items)) if isinstance(value, dict) else type(value)(items)
+    originals[id(copy)] = value
+
+    def pass_on() -> None:
+        if isinstance(value, list):
+            value[:] = [originals.get(id(item), item) for item in copy]
+        elif isinstance(value, dict):
+            restored = {key: originals.get(id(item), item) for key, item in copy.items()}
+            for key in value.keys() - restored.keys():
+                del value[key]
+            value.update(restored)
+
+    afterwards.callback(pass_on)
+    return copy

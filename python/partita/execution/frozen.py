@@ -61,9 +61,8 @@ class FrozenWeights:
                 parameters.invalidate(name)
 
 
-def fingerprint(weights: Sequence[Tensor], has_shards: bool) -> Hashable:
+def fingerprint(stored: Sequence[Tensor]) -> Hashable:
     """Stays the same for as long as `watch` would find nothing to do, and is much quicker."""
-    stored = [x for weight in weights for x in stored_tensors(weight)] if has_shards else weights
     marks = tuple(map(_is_cow_tensor, stored))
     if all(marks):
         return _latest_mark

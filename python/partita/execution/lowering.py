@@ -118,10 +118,9 @@ class GraphLowering:
         """A gradient is split and laid out as its weight is."""
         splits: dict[fx.Node, Split] = {}
         for primal, gradient in zip(self._primals, results_of(graph)):
-            operand = self._residence.homes.get(primal.weight_name or "")
-            if gradient is not None and operand and operand.home.split is not None:
-                gradient.meta["val"] = primal.fake
-                splits[gradient] = operand.layout.order[operand.home.split]
+            split = self._residence.split_of(primal.weight_name or "")
+            if gradient is not None and split is not None:
+                gradient.meta["val"], splits[gradient] = primal.fake, split
         return splits
 
     def backward(self, graph: fx.GraphModule) -> Compiled:

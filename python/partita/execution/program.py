@@ -20,7 +20,7 @@ from partita.importer.sizes import evaluator
 from partita.native import runtime
 from partita.native.process_group import ProcessGroup
 from partita.options import Options
-from partita.sharded.tensor import Sharded, shares_memory
+from partita.sharded.tensor import Sharded, leases_on_parameters, shares_memory, stored_tensors
 
 _Slots = list[runtime.Tensor]
 
@@ -67,10 +67,6 @@ class _Frame:
         self.output_geometry: Sequence[tuple[Sequence[int], Sequence[int]]] = ()
         self.weight_identities: object = None
         self.frozen_copies: object = None
-
-
-def _identity(weight: Tensor) -> int:
-    return weight._shards.serial if isinstance(weight, Sharded) else address(weight)
 
 
 class _Copy:
@@ -166,11 +162,13 @@ class TensorProgram:
 
     def _identify(self, weights: Sequence[Tensor]) -> object:
         """Differs whenever the weights have to be bound again."""
-        has_shards = self._options.tensor_parallel > 1
-        if self._options.freeze:
-            addresses = list(map(_identity if has_shards else address, weights))
-            return addresses, fingerprint(weights, has_shards)
-        return list(map(_identity if has_shards else Tensor.data_ptr, weights))
+        options = self._options
+        if options.freeze or options.tensor_parallel > 1:
+            weights = [part for weight in weights for part in stored_tensors(weight)]
+        if options.freeze:
+            return list(map(address, weights)), fingerprint(weights)
+        # This also tells a frozen model with the same weights that they may have been written.
+        return list(map(Tensor.data_ptr, weights))
 
     def _bind_weights(self, frame: _Frame, weights: Sequence[Tensor]) -> list[_Copy]:
         frame.weight_identities = frame.frozen_copies = None
@@ -218,6 +216,7 @@ class TensorProgram:
         except IndexError:
             frame = _Frame(self._program, self)
 
+        leases_on_parameters.clear()
         if sizes != frame.sizes:
             self._bind_sizes(frame, sizes)
         is_bound = self._identify(weights) == frame.weight_identities

@@ -65,6 +65,13 @@ class Residence:
             entries = [replace(known.entries[0], device=first + rank) for rank in range(width)]
             self.add(name, Operand(known.what, entries, known.layout, self._options))
 
+    def split_of(self, name: str) -> int | None:
+        """The dimension along which a weight is cut, if it does rest in parts."""
+        operand, weight = self.homes.get(name), self._tensors.get(name)
+        if operand and operand.home.split is not None and weight is not None:
+            return operand.layout.order[operand.home.split] if operand.is_at_home(weight) else None
+        return None
+
     def held_splits(self) -> dict[str, int]:
         """The dimension of storage along which each weight is cut, or -1."""
         homes = self.homes.items() if self._options.tensor_parallel > 1 else ()

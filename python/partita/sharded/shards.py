@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import itertools
 import math
 import mmap
 import weakref
@@ -11,8 +10,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-
-_serials = itertools.count(1)
 
 
 class Parts(NamedTuple):
@@ -63,8 +60,6 @@ class Shards:
     def __init__(self, parts: Parts, strides: Sequence[int]) -> None:
         """The parts are dense, with their dimensions in the order of the whole one's `strides`."""
         self.parts, self._strides = parts, strides
-        self.serial = -next(_serials)
-        """Tells these shards from all others, and from any address."""
         self.is_weight = False
         self._lease: weakref.ref[_Lease] | None = None
 

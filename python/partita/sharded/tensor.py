@@ -1,28 +1,19 @@
-"""A tensor that is its shards, and behaves as the whole one does.
-
-Programs read and write the shards in place. PyTorch's own operators run on each shard where that
-gives the same result, and otherwise on a whole copy that lasts for the one operator.
-"""
+"""A tensor that is its shards, and behaves as the whole one does."""
 
 import copy
 import functools
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
-from partita.errors import Error
-from partita.sharded.shards import Parts, Shards, blocks, whole_strides
-
-aten = torch.ops.aten
+from partita.sharded.shards import Parts, Shards, whole_strides
 
 _OWN_ATTRIBUTES = ("_shards", "_parts", "_plain_class", "_lease", "_is_param")
-# With those that PyTorch tags as pointwise, they treat each element alone.
-_ELEMENTWISE = {aten.copy_, aten.zero_, aten.fill_, aten._to_copy, aten.clone}
-_LIKE = {aten.empty_like, aten.zeros_like, aten.ones_like, aten.full_like}
+leases_on_parameters: list[object] = []
+"""What `data_ptr` has copied of parameters, which the next compiled call lets go."""
 
 
 class Sharded(Tensor):
@@ -52,7 +43,7 @@ class Sharded(Tensor):
             self._parts = self._shards.parts_of(self)
         return self._parts
 
-    def _view_like(self, like: Tensor) -> "Sharded":
+    def view_like(self, like: Tensor) -> "Sharded":
         with torch.inference_mode(self.is_inference()):
             view: Sharded = Tensor._make_wrapper_subclass(
                 Sharded,
@@ -67,50 +58,44 @@ class Sharded(Tensor):
         view._shards = self._shards
         return view
 
-    def _within(self, storage: Tensor) -> Tensor:
+    def within(self, storage: Tensor) -> Tensor:
         """This view of a vector of bytes that is laid out as the whole storage."""
         flat = storage[: len(storage) - len(storage) % self.itemsize].view(self.dtype)
         return flat.as_strided(self.shape, self.stride(), self.storage_offset())
 
-    def _gather(self, device: torch.device) -> Tensor:
+    def whole_storage(self, device: torch.device) -> Tensor:
         shards = self._shards
         return shards.gather(torch.empty(shards.nbytes, dtype=torch.uint8, device=device))
 
     def whole(self, device: torch.device | None = None) -> Tensor:
         """An ordinary copy, outside autograd."""
-        return self._within(self._gather(device or self.device))
+        return self.within(self.whole_storage(device or self.device))
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
         cls, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
-        if torch.Tag.inplace_view in op.tags:
-            raise Error(f"{op} cannot change the shape of a tensor that is split over devices")
-        if op.is_view and isinstance(first := args[0], Sharded):
-            storage = torch.empty(first._shards.nbytes, dtype=torch.uint8, device="meta")
-            views = op(first._within(storage), *args[1:], **kwargs)
-            return pytree.tree_map_only(Tensor, first._view_like, views)
-        if op is aten.index_select.default and (result := _select_in_parts(*args)) is not None:
-            return result
-        if _is_elementwise(op) and (result := _run_on_parts(op, args, kwargs)) is not None:
-            return result
-        return _run_on_wholes(op, args, kwargs)
+        from partita.sharded.operators import run  # It makes tensors of this class.
+
+        return run(op, args, kwargs or {})
 
     # What follows reaches a tensor's memory without an operator.
 
     @property
     def data(self) -> Tensor:
-        return self._view_like(self)
+        return self.view_like(self)
 
     @data.setter
     def data(self, value: Tensor) -> None:
         replace_contents(self, value)
 
     def data_ptr(self) -> int:
-        """Tells tied tensors from others. On the CPU it leads to a copy, for savers to read."""
-        if self.is_cpu:
-            self._lease = self._shards.fill_mirror()
+        """Leads to a copy on the host, which savers read. It also tells tied tensors apart."""
+        lease = self._shards.fill_mirror()
+        if isinstance(self, nn.Parameter):
+            leases_on_parameters.append(lease)
+        else:
+            self._lease = lease
         return self._shards.mirror_address + int(self.storage_offset()) * self.itemsize
 
     def untyped_storage(self) -> torch.UntypedStorage:
@@ -157,91 +142,6 @@ class Sharded(Tensor):
 def stored_tensors(tensor: Tensor) -> Sequence[Tensor]:
     """The ordinary tensors that hold its memory."""
     return tensor._shards.parts.tensors if isinstance(tensor, Sharded) else [tensor]
-
-
-# Operators.
-
-
-def _is_elementwise(op: Any) -> bool:
-    is_pointwise = torch.Tag.pointwise in op.tags and len(op._schema.returns) == 1
-    return is_pointwise or op.overloadpacket in _ELEMENTWISE or op.overloadpacket in _LIKE
-
-
-def _written(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Any]:
-    for place, argument in enumerate(op._schema.arguments):
-        if argument.alias_info and argument.alias_info.is_write:
-            value = args[place] if place < len(args) else kwargs.get(argument.name)
-            yield from pytree.tree_leaves(value)
-
-
-def _select_in_parts(source: Tensor, dim: int, index: Tensor) -> Tensor | None:
-    """This is how beam search reorders a cache."""
-    parts = source.parts if isinstance(source, Sharded) else None
-    if parts is None or parts.dim == dim % max(source.dim(), 1) or source._shards.is_weight:  # type: ignore[attr-defined]
-        return None
-    chosen = [part.index_select(dim, index.to(part.device)) for part in parts.tensors]
-    return Sharded.of(parts._replace(tensors=chosen))
-
-
-def _run_on_parts(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor | None:
-    """Runs an elementwise operator on each part, if all operands can follow the first."""
-    first = args[0]
-    if not isinstance(first, Sharded) or (parts := first.parts) is None or "out" in kwargs:
-        return None
-    is_in_place = op._schema.is_mutable
-    # A copy of a weight is for the user to keep, and a move is to one device.
-    leaves = op is aten.clone.default and first._shards.is_weight
-    if leaves or kwargs.get("device") not in (None, first.device):
-        return None
-
-    def follows(x: Any) -> bool:
-        if not isinstance(x, Tensor):
-            return True
-        if not isinstance(x, Sharded):
-            return is_in_place or x.dim() == 0
-        return x.shape == first.shape and x.parts is not None and x.parts[1:] == parts[1:]
-
-    def part_of(x: Any, rank: int) -> Any:
-        if isinstance(x, Sharded):
-            assert x.parts is not None
-            return x.parts.tensors[rank]
-        if not isinstance(x, Tensor) or (x.dim() == 0 and x.is_cpu):
-            return x
-        if parts.dim is not None and x.dim():
-            x = blocks(x.expand(first.shape), parts.dim, len(parts.tensors))[rank]
-        return x.to(parts.tensors[rank].device)
-
-    if not all(map(follows, (*args, *kwargs.values()))):
-        return None
-    options = {key: value for key, value in kwargs.items() if key != "device"}
-    results = [
-        op(*(part_of(x, rank) for x in args), **{k: part_of(x, rank) for k, x in options.items()})
-        for rank in range(len(parts.tensors))
-    ]
-    return first if is_in_place else Sharded.of(parts._replace(tensors=results))
-
-
-def _run_on_wholes(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    storages: dict[Shards, Tensor] = {}
-    originals: dict[int, Tensor] = {}
-    destination = kwargs.get("device") if op is aten._to_copy.default else None
-
-    def whole(x: Sharded) -> Tensor:
-        if x._shards not in storages:
-            is_real = destination is not None and destination.type != "meta"
-            storages[x._shards] = x._gather(destination if is_real else x.device)  # type: ignore[arg-type]
-        originals[id(view := x._within(storages[x._shards]))] = x
-        return view
-
-    whole_args, whole_kwargs = pytree.tree_map_only(Sharded, whole, (args, kwargs))
-    results = op(*whole_args, **whole_kwargs)
-    written = [x for x in _written(op, args, kwargs) if isinstance(x, Sharded)]
-    for shards in {x._shards for x in written}:
-        shards.scatter(storages[shards])
-    return pytree.tree_map_only(Tensor, lambda x: originals.get(id(x), x), results)
-
-
-# Changing what a tensor is, under the same Python object.
 
 
 def _is_held(tensor: Any) -> bool:

@@ -95,6 +95,31 @@ def test_code_that_dynamo_leaves_alone_gets_its_input_on_the_gpu():
     assert_matches(compiled(x), reference(x))
 
 
+class _Packing(nn.GRU):
+    def forward(self, batch, log):
+        lengths = torch.full([2], 3, device="cpu")
+        torch._dynamo.graph_break()
+        log.append(batch.pop("name"))
+        x = torch.compiler.disable(torch.masked_fill)(batch["x"], batch["mask"], 0)
+        return super().forward(nn.utils.rnn.pack_padded_sequence(x, lengths))[1]
+
+
+@torch.no_grad()
+@pytest.mark.filterwarnings("ignore:partita. Python runs")
+def test_arguments_move_together_and_lengths_stay():
+    (reference, compiled), x = _pair(_Packing(4, 4)), torch.randn(3, 2, 4)
+    batch, log = {"x": x, "mask": x > 1, "name": "first"}, []
+    expected = reference(dict(batch), [])
+    assert_matches(compiled(batch, log), expected)
+    assert (list(batch), log, batch["x"] is x) == (["x", "mask"], ["first"], True)
+
+
+def test_a_model_that_partita_has_moved_still_takes_inputs_from_anywhere():
+    (reference, compiled), x = _pair(model := mlp(1)), torch.randn(2, 8)
+    compiled(x)
+    assert_matches(partita.compile(model, strict=True)(x), reference(x))
+
+
 class _Narrow(nn.Linear):
     def forward(self, x):
         with torch.autocast("cpu", torch.bfloat16):
