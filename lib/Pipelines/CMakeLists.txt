@@ -1,4 +1,5 @@
 add_partita_library(PartitaPipelines
+  Admit.cpp
   ChooseMap.cpp
   Options.cpp
   Pipelines.cpp

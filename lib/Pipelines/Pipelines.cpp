@@ -13,6 +13,7 @@
 #include "Conversion/UpstreamToPartita/Passes.h"
 #include "Dialect/Kernel/Transforms/Passes.h"
 #include "Dialect/Schedule/Transforms/Passes.h"
+#include "Pipelines/Admit.h"
 #include "Pipelines/ChooseMap.h"
 #include "Pipelines/Options.h"
 #include "mlir/Transforms/Passes.h"
@@ -23,6 +24,9 @@ using namespace mlir;
 using namespace mlir::partita;
 
 void partita::buildGraphPipeline(OpPassManager &pm, const PipelineOptions &) {
+  pm.addPass(createExpandShortFormsPass());
+  pm.addPass(createSymbolDCEPass());
+  pm.addPass(createCheckCallsPass());
   // Nothing may fold before the sizes that folding relies on are required.
   pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
   pm.addPass(createSymbolDCEPass());
@@ -36,6 +40,7 @@ void partita::buildGraphPipeline(OpPassManager &pm, const PipelineOptions &) {
 
 void partita::buildPlacePipeline(OpPassManager &pm,
                                  const PipelineOptions &options) {
+  pm.addPass(createExpandShortFormsPass());
   pm.addPass(createCheckInputPass({/*isLaterPhase=*/true}));
   if (!options.deviceMap.empty())
     pm.addPass(createChooseMapPass(options));
@@ -52,6 +57,7 @@ void partita::buildPlacePipeline(OpPassManager &pm,
 void partita::buildFusePipeline(OpPassManager &pm,
                                 const PipelineOptions &options) {
   bool isHost = options.target == Target::Host;
+  pm.addPass(createExpandShortFormsPass());
   if (options.freeze)
     pm.addPass(createMarkMutablePass());
   OpPassManager &funcs = pm.nest<func::FuncOp>();

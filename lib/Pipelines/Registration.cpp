@@ -14,6 +14,7 @@
 #include "Dialect/Kernel/IR/Kernel.h"
 #include "Dialect/Kernel/Transforms/Passes.h"
 #include "Dialect/Schedule/Transforms/Passes.h"
+#include "Pipelines/Admit.h"
 #include "Pipelines/ChooseMap.h"
 #include "Pipelines/Options.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -85,10 +86,13 @@ void partita::registerPassesAndPipelines() {
   registerPipeline("partita-pipeline", "Runs all five phases", buildPipeline);
   registerPipeline(kChooseMapPassName, "Plans a device map, or reads one",
                    [](OpPassManager &pm, const PipelineOptions &options) {
+                     pm.addPass(createExpandShortFormsPass());
                      pm.addPass(createCheckInputPass({/*isLaterPhase=*/true}));
                      pm.addPass(createChooseMapPass(options));
                    });
 
+  registerPass(createCheckCallsPass);
+  registerPass(createExpandShortFormsPass);
   registerUpstreamToPartitaPasses();
   registerPartitaPasses();
   place::registerPlacePasses();

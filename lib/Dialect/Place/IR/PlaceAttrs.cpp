@@ -7,6 +7,7 @@
 
 #include "partita/Dialect/Place/IR/Place.h"
 
+#include "Dialect/Place/IR/ShortForms.h"
 #include "Support/InlineEverywhere.h"
 #include "Support/Saturating.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -26,10 +27,10 @@ void PlaceDialect::initialize() {
 #include "partita/Dialect/Place/IR/PlaceAttrs.cpp.inc"
       >();
   addInterfaces<partita::InlineEverywhere>();
-  addOperations<
+  addOperations<AllReduceOp,
 #define GET_OP_LIST
 #include "partita/Dialect/Place/IR/PlaceOps.cpp.inc"
-      >();
+                >();
 }
 
 //===----------------------------------------------------------------------===//

@@ -167,35 +167,34 @@ void CollectiveOp::getEffects(
     effects.emplace_back(MemoryEffects::Write::get());
 }
 
+// In bytecode, the kind stands alone if the rest has its default, which is how
+// stored programs have it. Otherwise the axis comes first.
+void CollectiveOp::writeProperties(DialectBytecodeWriter &writer) {
+  if (getAxis() != MeshAttr::kTensorAxis || getSpansProcesses()) {
+    writer.writeAttribute(getAxisAttr());
+    writer.writeOptionalAttribute(getSpansProcessesAttr());
+  }
+  writer.writeAttribute(getKindAttr());
+}
+
+LogicalResult CollectiveOp::readProperties(DialectBytecodeReader &reader,
+                                           OperationState &state) {
+  auto &properties = state.getOrAddProperties<Properties>();
+  Attribute first;
+  if (failed(reader.readAttribute(first)))
+    return failure();
+  if ((properties.kind = dyn_cast<CollectiveKindAttr>(first)))
+    return success();
+  if (!(properties.axis = dyn_cast<StringAttr>(first)))
+    return reader.emitError("a collective has neither a kind nor an axis");
+  return failure(
+      failed(reader.readOptionalAttribute(properties.spans_processes)) ||
+      failed(reader.readAttribute(properties.kind)));
+}
+
 bool partita::place::spansProcesses(Operation *op) {
   auto collective = dyn_cast_if_present<CollectiveOp>(op);
   return collective && collective.getSpansProcesses();
-}
-
-/// Parses the short form of a sum over processes.
-static ParseResult parseAllReduce(OpAsmParser &parser, OperationState &state) {
-  OpAsmParser::UnresolvedOperand input;
-  RankedTensorType inputType, resultType;
-  SmallVector<Value> inputs;
-  if (parser.parseOperand(input) ||
-      parser.parseOptionalAttrDict(state.attributes) ||
-      parser.parseColonType(inputType) || parser.parseKeyword("to") ||
-      parser.parseType(resultType) ||
-      parser.resolveOperand(input, inputType, inputs))
-    return failure();
-  OpBuilder builder(parser.getContext());
-  state.name =
-      OperationName(CollectiveOp::getOperationName(), parser.getContext());
-  CollectiveOp::build(builder, state, resultType, CollectiveKind::AllReduce,
-                      "dp", /*spans_processes=*/true, inputs);
-  return success();
-}
-
-std::optional<Dialect::ParseOpHook>
-PlaceDialect::getParseOperationHook(StringRef opName) const {
-  if (opName == "place.all_reduce")
-    return ParseOpHook(parseAllReduce);
-  return std::nullopt;
 }
 
 #include "partita/Dialect/Place/IR/PlaceEnums.cpp.inc"

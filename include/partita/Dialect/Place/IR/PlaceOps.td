@@ -88,6 +88,7 @@ def Place_CollectiveOp : Place_Op<"collective",
     $kind (`over` $axis^)? (`processes` $spans_processes^)? $inputs attr-dict
     `:` functional-type(operands, results)
   }];
+  let useCustomPropertiesEncoding = 1;
   let hasVerifier = 1;
 }
 
