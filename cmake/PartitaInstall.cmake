@@ -18,6 +18,7 @@ install(TARGETS ${tools} ${shared} EXPORT PartitaTargets
   RUNTIME DESTINATION bin COMPONENT Tools
   LIBRARY DESTINATION lib COMPONENT Tools
   INCLUDES DESTINATION include)
+install(TARGETS partita-worker DESTINATION lib COMPONENT Tools)
 install(TARGETS partita_sim DESTINATION lib/partita-sim COMPONENT Tools)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME Development)

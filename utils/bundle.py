@@ -19,6 +19,7 @@ BUILT = [
     "bin/partita-run",
     "bin/partita-compile",
     "lib/libPartita*.so*",
+    "lib/partita-worker",
     "sim/*.so*",
 ]
 LLVM_TOOLS = ["FileCheck", "count", "not", "split-file"]

@@ -37,7 +37,8 @@ typedef void (*PartitaDiagnosticHandler)(PartitaSeverity severity,
                                          void *userData);
 
 /// Compiles MLIR text or bytecode. Never returns null. Safe to call from
-/// several threads.
+/// several threads. The work is done in a child process, so that a crash or a
+/// lack of memory is an error like any other.
 ///
 /// `name` is the file name that diagnostics give for `source`. `options` holds
 /// `optionCount` strings of the form "key=value", with no quoting:

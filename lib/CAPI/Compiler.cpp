@@ -5,155 +5,163 @@
 //
 //===----------------------------------------------------------------------===//
 
+// LLVM installs signal handlers, aborts without memory, holds locks that a fork
+// would copy, and crashes on some input. So none of it runs in the caller's
+// process: each compilation has a worker. Messages are files in memory, since a
+// pipe stays open in a child that another thread forks.
+
 #include "partita-c/compiler.h"
 
-#include "Dialect/Place/Transforms/DeviceMap.h"
-#include "Pipelines/ChooseMap.h"
-#include "Pipelines/Options.h"
-#include "Pipelines/Plan/Plan.h"
-#include "Support/Locations.h"
-#include "Support/Nesting.h"
-#include "mlir/Bytecode/BytecodeReader.h"
-#include "mlir/Parser/Parser.h"
-#include "partita/Dialect/Partita/IR/Partita.h"
-#include "partita/Pipelines/Registration.h"
-#include "partita/Target/Program.h"
-#include "llvm/Support/SourceMgr.h"
+#include "CAPI/Messages.h"
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/SmallString.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
 
-using namespace mlir;
+#include <csignal>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
 using namespace mlir::partita;
 
 struct PartitaCompilation {
-  std::optional<std::string> program, map;
-  std::string error;
-  PartitaCompilationErrorCode code = PartitaCompilationErrorNone;
+  Message reply;
+  Field outcome = {Tag::Invalid, "error: there is no memory to compile"};
+  /// Holds the error if the worker gave none.
+  char failure[4096] = "";
 };
+
+static PartitaCompilation withoutMemory;
+
+/// This library and its worker, found before the working directory can change.
+static const struct Paths {
+  Paths() {
+    Dl_info info{};
+    dladdr(&withoutMemory, &info);
+    library = info.dli_fname;
+    (void)llvm::sys::fs::make_absolute(library);
+    worker = llvm::sys::path::parent_path(library);
+    worker += "/partita-worker";
+    // Both now end in a null.
+    (void)library.c_str();
+    (void)worker.c_str();
+  }
+  llvm::SmallString<256> library, worker;
+} paths;
 
 namespace {
-/// What the caller asks for, once it is parsed.
-struct Request {
-  OwningOpRef<ModuleOp> module;
-  PipelineOptions options;
-  const llvm::MemoryBuffer *input;
-  ArrayRef<const char *> entries;
+/// A file in memory, whose descriptor is none of the three standard ones.
+struct MemoryFile {
+  MemoryFile() {
+    int first = memfd_create("partita-compilation", MFD_CLOEXEC);
+    if (first < 0)
+      return;
+    descriptor = fcntl(first, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(first);
+  }
+  MemoryFile(const MemoryFile &) = delete;
+  ~MemoryFile() {
+    if (descriptor >= 0)
+      close(descriptor);
+  }
+  operator int() const { return descriptor; }
+
+  int descriptor = -1;
 };
-using Action = LogicalResult (*)(Request &, PartitaCompilation &);
 } // namespace
 
-static FailureOr<Request> parse(const std::shared_ptr<llvm::SourceMgr> &sources,
-                                ArrayRef<const char *> entries,
-                                MLIRContext &context) {
-  PipelineOptions options;
-  for (StringRef entry : entries) {
-    auto [key, value] = entry.split('=');
-    if (llvm::Error error = setOption(options, key, value))
-      return emitError(UnknownLoc::get(&context), toString(std::move(error)));
+/// Runs the worker on these standard streams. Returns 0 or an `errno`.
+static int runWorker(llvm::ArrayRef<int> streams, int &status) {
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  int error = 0;
+  for (int stream = 0; stream <= STDERR_FILENO && !error; ++stream)
+    error = posix_spawn_file_actions_adddup2(&actions, streams[stream], stream);
+
+  // What a terminal or a scheduler sends to the whole job is for the caller to
+  // act on. The worker only stops with it, and dies with it.
+  sigset_t blocked;
+  sigfillset(&blocked);
+  for (int signal : {SIGTSTP, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT})
+    sigdelset(&blocked, signal);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigmask(&attributes, &blocked);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+
+  const char *arguments[] = {paths.worker.data(), paths.library.data(),
+                             nullptr};
+  pid_t worker = 0;
+  if (!error)
+    error = posix_spawn(&worker, arguments[0], &actions, &attributes,
+                        const_cast<char **>(arguments), environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  // If the caller reaps children itself, this fails once the worker has ended.
+  while (!error && waitpid(worker, &status, 0) < 0 && errno == EINTR) {
   }
-  const llvm::MemoryBuffer &input =
-      *sources->getMemoryBuffer(sources->getMainFileID());
-  if (!isBytecode(input.getMemBufferRef()))
-    if (llvm::Error error = checkNesting(input.getBuffer()))
-      return emitError(UnknownLoc::get(&context))
-             << input.getBufferIdentifier() << ": "
-             << toString(std::move(error));
-  OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
-  if (!module)
-    return failure();
-  return Request{std::move(module), std::move(options), &input, entries};
+  return error;
 }
 
-static LogicalResult compile(Request &request, PartitaCompilation &result) {
-  ModuleOp module = *request.module;
-  PipelineOptions &options = request.options;
-  bool hasNewMap =
-      !options.deviceMap.empty() && !parseStrategy(options.deviceMap);
-  if (hasNewMap && failed(place::replaceDeviceMap(
-                       module, std::exchange(options.deviceMap, ""))))
-    return failure();
-
-  // The program carries what gives the same program when compiled again.
-  std::string source;
-  llvm::raw_string_ostream os(source);
-  if (hasNewMap || isBytecode(request.input->getMemBufferRef()))
-    module->print(os, OpPrintingFlags().enableDebugInfo());
-  else
-    os << request.input->getBuffer();
-  SmallVector<StringRef> settings;
-  for (StringRef entry : request.entries)
-    if (StringRef key = entry.split('=').first;
-        key != "target" && key != "chip" && !(hasNewMap && key == "device-map"))
-      settings.push_back(entry);
-
-  PassManager pm(module.getContext());
-  buildPipeline(pm, options);
-  if (failed(pm.run(module)))
-    return failure();
-  result.program = writeProgram(module, options, source, settings);
-  return success(result.program.has_value());
+template <typename... Arguments>
+static PartitaCompilation *fail(PartitaCompilation *compilation,
+                                const char *format, Arguments... arguments) {
+  std::snprintf(compilation->failure, sizeof(compilation->failure), format,
+                arguments...);
+  compilation->outcome = {Tag::Invalid, compilation->failure};
+  return compilation;
 }
 
-static LogicalResult plan(Request &request, PartitaCompilation &result) {
-  ModuleOp module = *request.module;
-  PipelineOptions &options = request.options;
-  if (options.deviceMap.empty())
-    options.deviceMap = "auto";
-  if (!parseStrategy(options.deviceMap))
-    return emitError(UnknownLoc::get(module.getContext()))
-           << "to plan, option 'device-map' must be auto, balanced, "
-           << "balanced_low_0 or sequential";
-  // The graph phase drops the weights that nothing needs.
-  SmallVector<StringAttr> weights;
-  module.walk([&](WeightOp weight) {
-    if (!place::getPlacement(weight.getType()))
-      weights.push_back(weight.getNameAttr());
-  });
-
-  PassManager pm(module.getContext());
-  buildGraphPipeline(pm, options);
-  pm.addPass(createChooseMapPass(options));
-  if (failed(pm.run(module)))
-    return failure();
-  result.map = place::writeDeviceMap(module, weights);
-  return success();
-}
-
-static PartitaCompilation *run(Action action, StringRef text, const char *name,
-                               ArrayRef<const char *> options,
+static PartitaCompilation *run(Field source, const char *name,
+                               llvm::ArrayRef<const char *> options,
                                PartitaDiagnosticHandler handler,
                                void *userData) {
-  auto compilation = std::make_unique<PartitaCompilation>();
-  text.consume_front("\xEF\xBB\xBF");
-  auto sources = std::make_shared<llvm::SourceMgr>();
-  sources->AddNewSourceBuffer(
-      llvm::MemoryBuffer::getMemBufferCopy(text, name ? name : "<source>"),
-      SMLoc());
+  auto *compilation = new (std::nothrow) PartitaCompilation;
+  if (!compilation)
+    return &withoutMemory;
+  MemoryFile request, reply, log;
+  bool isSent = request >= 0 && reply >= 0 && log >= 0 &&
+                writeField(request, Tag::Name, name ? name : "<source>") &&
+                writeField(request, source.tag, source.bytes);
+  for (const char *option : options)
+    isSent = isSent && writeField(request, Tag::Option, option);
+  int status = 0;
+  if (int error = isSent ? runWorker({request, reply, log}, status) : errno)
+    return fail(compilation, "error: cannot start %s: %s", paths.worker.data(),
+                std::strerror(error));
+  if (!compilation->reply.map(reply))
+    return fail(compilation, "error: cannot read the compiler's result: %s",
+                std::strerror(errno));
 
-  DialectRegistry registry;
-  registerDialects(registry);
-  MLIRContext context(registry);
-  context.printOpOnDiagnostic(false);
-  llvm::raw_string_ostream errors(compilation->error);
-  SourceMgrDiagnosticHandler errorHandler(*sources, &context, errors);
-  ScopedDiagnosticHandler forward(&context, [&](Diagnostic &diagnostic) {
-    bool isError = diagnostic.getSeverity() == DiagnosticSeverity::Error;
-    if (handler)
-      handler(isError ? PartitaSeverityError : PartitaSeverityWarning,
-              formatPlace(diagnostic.getLocation()).c_str(),
-              diagnostic.str().c_str(), userData);
-    if (saysDoesNotFit(diagnostic))
-      compilation->code = PartitaCompilationErrorDoesNotFit;
-    // Errors go on to the handler that quotes the source.
-    return failure(isError);
-  });
+  char printed[3072] = "";
+  size_t size =
+      std::max<ssize_t>(pread(log, printed, sizeof(printed) - 1, 0), 0);
+  const char *place = "";
+  while (std::optional<Field> field = compilation->reply.next()) {
+    if (field->tag == Tag::Place) {
+      place = field->bytes.data();
+    } else if (field->tag != Tag::Warning && field->tag != Tag::Error) {
+      compilation->outcome = *field;
+      writeAll(STDERR_FILENO, printed, size);
+      return compilation;
+    } else if (handler) {
+      handler(field->tag == Tag::Error ? PartitaSeverityError
+                                       : PartitaSeverityWarning,
+              place, field->bytes.data(), userData);
+    }
+  }
 
-  FailureOr<Request> request = parse(sources, options, context);
-  if ((failed(request) || failed(action(*request, *compilation))) &&
-      compilation->code == PartitaCompilationErrorNone)
-    compilation->code = PartitaCompilationErrorInvalid;
-  StringRef error = StringRef(compilation->error).rtrim();
-  error.consume_front("<unknown>:0: ");
-  compilation->error = error.str();
-  return compilation.release();
+  printed[llvm::StringRef(printed, size).rtrim().size()] = '\0';
+  if (!WIFSIGNALED(status))
+    return fail(compilation, "%s",
+                size ? printed : "error: the compiler ended with no result");
+  return fail(compilation, "error: the compiler %s (signal %d)%s%s",
+              WTERMSIG(status) == SIGKILL
+                  ? "was killed, perhaps for lack of memory"
+                  : "crashed",
+              WTERMSIG(status), size ? ": " : "", printed);
 }
 
 PartitaCompilation *partitaCompile(const char *source, size_t sourceSize,
@@ -161,7 +169,7 @@ PartitaCompilation *partitaCompile(const char *source, size_t sourceSize,
                                    size_t optionCount,
                                    PartitaDiagnosticHandler handler,
                                    void *userData) {
-  return run(compile, {source, sourceSize}, name, {options, optionCount},
+  return run({Tag::Compile, {source, sourceSize}}, name, {options, optionCount},
              handler, userData);
 }
 
@@ -170,31 +178,38 @@ PartitaCompilation *partitaPlan(const char *source, size_t sourceSize,
                                 size_t optionCount,
                                 PartitaDiagnosticHandler handler,
                                 void *userData) {
-  return run(plan, {source, sourceSize}, name, {options, optionCount}, handler,
-             userData);
+  return run({Tag::Plan, {source, sourceSize}}, name, {options, optionCount},
+             handler, userData);
 }
 
 const char *partitaCompilationGetMap(const PartitaCompilation *compilation) {
-  return compilation->map ? compilation->map->c_str() : nullptr;
+  const Field &outcome = compilation->outcome;
+  return outcome.tag == Tag::Map ? outcome.bytes.data() : nullptr;
 }
 
 PartitaCompilationErrorCode
 partitaCompilationGetErrorCode(const PartitaCompilation *compilation) {
-  return compilation->code;
+  if (compilation->outcome.tag == Tag::DoesNotFit)
+    return PartitaCompilationErrorDoesNotFit;
+  return compilation->outcome.tag == Tag::Invalid
+             ? PartitaCompilationErrorInvalid
+             : PartitaCompilationErrorNone;
 }
 
 const char *partitaCompilationGetError(const PartitaCompilation *compilation) {
-  return compilation->code == PartitaCompilationErrorNone
-             ? nullptr
-             : compilation->error.c_str();
+  return partitaCompilationGetErrorCode(compilation)
+             ? compilation->outcome.bytes.data()
+             : nullptr;
 }
 
 const void *partitaCompilationGetProgram(const PartitaCompilation *compilation,
                                          size_t *size) {
-  *size = compilation->program ? compilation->program->size() : 0;
-  return compilation->program ? compilation->program->data() : nullptr;
+  const Field &outcome = compilation->outcome;
+  *size = outcome.tag == Tag::Program ? outcome.bytes.size() : 0;
+  return outcome.tag == Tag::Program ? outcome.bytes.data() : nullptr;
 }
 
 void partitaCompilationDestroy(PartitaCompilation *compilation) {
-  delete compilation;
+  if (compilation != &withoutMemory)
+    delete compilation;
 }

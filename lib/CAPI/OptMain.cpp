@@ -5,13 +5,19 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "CAPI/Guard.h"
+#include "Pipelines/Admit.h"
 #include "Pipelines/ChooseMap.h"
 #include "Pipelines/Plan/Plan.h"
+#include "Support/Locations.h"
 #include "Support/Nesting.h"
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/DialectRegistry.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Support/FileUtilities.h"
+#include "mlir/Support/ToolUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "partita/Pipelines/Registration.h"
 #include "llvm/Support/CommandLine.h"
@@ -19,6 +25,7 @@
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/WithColor.h"
 
 using namespace mlir;
@@ -51,6 +58,43 @@ static std::unique_ptr<llvm::MemoryBuffer> readFile(StringRef path) {
   }
   return llvm::MemoryBuffer::getMemBufferCopy(text,
                                               file->getBufferIdentifier());
+}
+
+/// Refuses a file that is beyond the limits. Upstream's driver has no step
+/// between parsing and using the IR, so this parses it once beforehand, and
+/// leaves all other errors for the driver to find again.
+static LogicalResult checkLimits(llvm::MemoryBufferRef file,
+                                 const DialectRegistry &registry,
+                                 const MlirOptMainConfig &config) {
+  MLIRContext context(registry, MLIRContext::Threading::DISABLED);
+  context.allowUnregisteredDialects(config.shouldAllowUnregisteredDialects());
+  context.printOpOnDiagnostic(false);
+  ScopedDiagnosticHandler quiet(&context, [](Diagnostic &diagnostic) {
+    // Printing is among what may never end.
+    (void)diagnostic.str();
+    (void)formatPlace(diagnostic.getLocation());
+  });
+  auto check = [&](std::unique_ptr<llvm::MemoryBuffer> part, raw_ostream &) {
+    llvm::SourceMgr sources;
+    sources.AddNewSourceBuffer(
+        llvm::MemoryBuffer::getMemBufferCopy(part->getBuffer()), SMLoc());
+    FallbackAsmResourceMap resources;
+    OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(
+        sources,
+        ParserConfig(&context, /*verifyAfterParse=*/false, &resources));
+    if (!module)
+      return success();
+    if (llvm::Error error = checkNesting(*module))
+      return report(file.getBufferIdentifier() + ": " +
+                    toString(std::move(error)));
+    if (config.shouldVerifyOnParsing())
+      (void)verify(*module);
+    return success();
+  };
+  ReadingGuard guard(file);
+  return splitAndProcessBuffer(
+      llvm::MemoryBuffer::getMemBuffer(file, /*RequiresNullTerminator=*/false),
+      check, llvm::nulls(), config.inputSplitMarker());
 }
 
 /// Makes the map in a file replace the module's own, before any other pass.
@@ -93,8 +137,14 @@ static LogicalResult run(int argc, char **argv) {
     return MlirOptMain(argc, argv, inputPath, outputPath, registry);
 
   llvm::InitLLVM session(argc, argv);
+  exitWithoutMemory();
+  config.setPassPipelineSetupFn([flags = config](PassManager &pm) {
+    pm.addPass(createExpandShortFormsPass());
+    return flags.setupPassPipeline(pm);
+  });
   std::unique_ptr<llvm::MemoryBuffer> input = readFile(inputPath);
-  if (!input || (!deviceMap.empty() && failed(addDeviceMap(config, deviceMap))))
+  if (!input || failed(checkLimits(*input, registry, config)) ||
+      (!deviceMap.empty() && failed(addDeviceMap(config, deviceMap))))
     return failure();
   std::string result;
   llvm::raw_string_ostream resultStream(result);

@@ -1,4 +1,4 @@
-//===- Nesting.h - A limit on nested brackets -----------------------------===//
+//===- Nesting.h - Limits on nesting --------------------------------------===//
 //
 // Part of Partita, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
@@ -8,7 +8,7 @@
 #ifndef PARTITA_LIB_SUPPORT_NESTING_H
 #define PARTITA_LIB_SUPPORT_NESTING_H
 
-#include "llvm/ADT/StringRef.h"
+#include "mlir/IR/Operation.h"
 #include "llvm/Support/Error.h"
 
 namespace mlir::partita {
@@ -16,6 +16,11 @@ namespace mlir::partita {
 /// Refuses MLIR or JSON text that is nested deeply enough to exhaust the stack
 /// of upstream's recursive parsers.
 llvm::Error checkNesting(llvm::StringRef text);
+
+/// Refuses IR that is too deep for recursive walks, or whose attributes, types
+/// or locations are too large to print. Aliases and bytecode give such IR from
+/// a small, flat file. `root` need not be verified.
+llvm::Error checkNesting(Operation *root);
 
 } // namespace mlir::partita
 

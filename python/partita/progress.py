@@ -26,9 +26,11 @@ def showing_progress(activity: str) -> Iterator[None]:
         print("\r\033[K", end="", file=sys.stderr, flush=True)
 
     thread = threading.Thread(target=show, daemon=True)
-    thread.start()
+    with contextlib.suppress(RuntimeError):  # Memory may be too short for a thread.
+        thread.start()
     try:
         yield
     finally:
         done.set()
-        thread.join()
+        if thread.is_alive():
+            thread.join()

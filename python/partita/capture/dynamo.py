@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import os
 import re
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +17,7 @@ import torch
 from torch import fx, nn
 from torch._dynamo import config, exc, mark_static, symbolic_convert
 from torch._dynamo.comptime import ComptimeContext, comptime
-from torch._dynamo.convert_frame import CatchErrorsWrapper
+from torch._dynamo.convert_frame import CatchErrorsWrapper, compile_lock
 from torch._dynamo.eval_frame import OptimizedModule, cached_backends
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.output_graph import OutputGraph
@@ -28,11 +29,20 @@ from torch._dynamo.variables.misc import LoggingLoggerVariable
 from torch._functorch._aot_autograd import runtime_wrappers
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.meta_utils import MetaTensorDescriber
+from torch.fx.experimental.symbolic_shapes import guard_bool
 
 from partita.errors import Error
 from partita.sharded.tensor import Sharded
 
-__all__ = ["ComptimeContext", "comptime", "mark_static"]
+__all__ = ["ComptimeContext", "compile_lock", "comptime", "mark_static"]
+
+# A fork waits for another thread's compilation. Else the child would have the lock, and all that
+# tracing patches, with no thread to undo them.
+os.register_at_fork(
+    before=compile_lock.acquire,
+    after_in_parent=compile_lock.release,
+    after_in_child=compile_lock.release,
+)
 
 TracingError = exc.TorchDynamoException
 SKIPPED_REQUIRES_GRAD = "partita_skipped_requires_grad"
@@ -462,3 +472,22 @@ def as_error(error: Exception, demand: str) -> Error:
         summary = _describe_break(str(error), stack)
         return Error(f"{demand}, but there is a graph break at {summary}\n\n{error}")
     return Error(f"cannot capture the model: {error}")
+
+
+def share_sizes(graph: fx.Graph, position: int) -> None:
+    """Guards that the symbolic sizes which equal one of this input's stay equal to it.
+
+    A loss tells Dynamo only that logits and labels have equal products of sizes, which does not
+    say which labels belong to a part of the batch.
+    """
+    fakes = [node.meta.get("example_value") for node in graph.find_nodes(op="placeholder")]
+    shapes = [fake.shape if isinstance(fake, torch.Tensor) else () for fake in fakes]
+    shared = shapes[position]
+    for shape in shapes:
+        for dim, size in enumerate(shape):
+            if not isinstance(size, torch.SymInt) or size.node.hint is None:
+                continue
+            for other in (*shared[dim : dim + 1], *shared):
+                if isinstance(other, torch.SymInt) and other.node.hint == size.node.hint:
+                    guard_bool(size == other)
+                    break

@@ -2,12 +2,12 @@
 
 import itertools
 import json
-import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 
 from torch import Tensor
 
+from partita.capture.dynamo import compile_lock
 from partita.execution.history import History
 from partita.execution.program import TensorProgram
 from partita.execution.residence import Residence
@@ -40,7 +40,6 @@ class Planner:
         self._options, self._settings, self._trained = options, settings, trained
         self._residence, self._history = residence, history
         self.device_map: PlannedMap = {}
-        self.lock = threading.RLock()
         self._programs: weakref.WeakValueDictionary[int, PlannedProgram]
         self._programs, self._numbers = weakref.WeakValueDictionary(), itertools.count()
         self._planned_for_training: set[str] = set()
@@ -48,7 +47,7 @@ class Planner:
 
     def add(self, function: Function, build: Build) -> "PlannedProgram":
         program = PlannedProgram(self, function, build)
-        with self.lock:
+        with compile_lock:
             self._programs[number := next(self._numbers)] = program
             is_covered = self.device_map and function.weights.keys() <= self.device_map.keys()
             try:
@@ -108,7 +107,7 @@ class PlannedProgram:
         self._program = None
 
     def current(self) -> TensorProgram:
-        with self._planner.lock:
+        with compile_lock:
             if self._program is None:
                 self._program = self._build(self._planner.device_map)
             return self._program
@@ -122,7 +121,7 @@ class PlannedProgram:
             pass
         function, planned_sizes = self.function, self.sizes
         values = evaluator(function.free_symbols, list(function.symbols.values()))(*sizes)
-        with self._planner.lock:
+        with compile_lock:
             self.sizes = dict(zip(function.symbols, values))
             try:
                 self._planner.plan(may_stay=False)

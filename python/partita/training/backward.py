@@ -1,7 +1,6 @@
 """Backward passes, each compiled for the gradients that arrive and the ones that must leave."""
 
 import copy
-import threading
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from torch._guards import TracingContext, tracing
 
 from partita.adapters.ddp import Replica
 from partita.capture.aot import Compiled
+from partita.capture.dynamo import compile_lock
 from partita.training.nodes import Sequencer, add_input, add_node, average
 
 aten = torch.ops.aten
@@ -83,16 +83,15 @@ class Backward:
         self._tangents = [place for place, node in enumerate(inputs) if is_tangent(node)]
         self._results = {primal.weight_name: place for place, primal in enumerate(primals)}
         self._variants: dict[Hashable, Compiled] = {}
-        self._lock = threading.Lock()
 
     def __call__(self, *args: Any) -> Sequence[Tensor | None]:
         absent = frozenset(place for place in self._tangents if args[place] is None)
         present = [arg for place, arg in enumerate(args) if place not in absent]
         earlier = self._replica.begin_backward(self._results) if self._replica else {}
         averaged = tuple((name, gradient is not None) for name, gradient in earlier.items())
-        with self._lock:
-            if (absent, averaged) not in self._variants:
-                with tracing(self._context):
+        if (absent, averaged) not in self._variants:
+            with compile_lock, tracing(self._context):
+                if (absent, averaged) not in self._variants:
                     self._variants[absent, averaged] = self._compile(absent, averaged)
         accumulated = [gradient for gradient in earlier.values() if gradient is not None]
         gradients: Sequence[Tensor | None] = self._variants[absent, averaged](
