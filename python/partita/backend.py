@@ -115,6 +115,8 @@ class Backend:
         real = dynamo.real_inputs(graph.graph, inputs)
         names = self._find_names({o.module: o for o in owners if o}.values(), real)
         batch = _batch_position(inputs, owners) if self.options.microbatches > 1 else None
+        if batch is not None:
+            dynamo.share_sizes(graph.graph, batch)
 
         def lowering_for(values: Sequence[Any]) -> GraphLowering:
             return GraphLowering(values, batch, names, self._compiler, self._on_unsupported)

@@ -113,6 +113,28 @@ def test_llama_weighs_microbatches_by_their_tokens(one_target):
     _check_family("llama", one_target, microbatches=2)
 
 
+@pytest.mark.filterwarnings("error:.*the batch runs whole")
+def test_microbatches_of_changing_batches(one_target):
+    def loss_fn(model, x, labels):
+        return F.cross_entropy(model(x).flatten(0, 1), labels.flatten())
+
+    reference = mlp(3)
+    model = copy.deepcopy(reference)
+    optimizers = [SGD(m.parameters(), 0.1) for m in (model, reference)]
+    step = _compile(model, optimizers[0], one_target, loss_fn, device_map=_STAGES, microbatches=4)
+    eager = _eager_step(reference, optimizers[1], loss_fn)
+    for shape in [(8, 3), (6, 5), (3, 7), (9, 2), (1, 5)]:
+        x, labels = torch.randn(*shape, 8), torch.randint(8, shape)
+        assert_matches(step(x, labels), eager(x, labels))
+    assert_matches(model.state_dict(), reference.state_dict())
+
+
+@pytest.mark.exhaustive
+def test_routed_experts_take_the_batch_whole(one_target):
+    with pytest.warns(UserWarning, match="the batch runs whole"):
+        _check_family("mixtral", one_target, microbatches=2)
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("family", ["vit", "bert", "gpt2", "llama", "t5", "resnet", "mixtral"])
 def test_family(family, target):

@@ -71,3 +71,35 @@ func.func @table_gradient(%ids: tensor<4xi64>, %rows: tensor<4xf32>, %table: ten
   %2 = partita.scatter accumulate %1 into %table[%ids] : (tensor<4xf32>, tensor<9xf32>, tensor<4xi64>) -> tensor<9xf32>
   return %2 : tensor<9xf32>
 }
+
+// -----
+
+// CHECK-LABEL: @counts_choices
+// CHECK-NOT: partita.slice
+// CHECK: return
+func.func @counts_choices(%x: tensor<4xf32>, %y: tensor<4xf32>) -> tensor<4xf32> {
+  %chosen = partita.compare lt %x, %y : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xi1>
+  %ones = partita.cast %chosen : tensor<4xi1> to tensor<4xf32>
+  // expected-warning @below {{the batch runs whole, not in microbatches: 'partita.reduce'}}
+  %count = partita.reduce sum %ones dims [0] : tensor<4xf32> to tensor<f32>
+  %counts = partita.broadcast %count dims [] : tensor<f32> to tensor<4xf32>
+  // expected-note @below {{in this 'partita.mul'}}
+  %0 = partita.mul %x, %counts : tensor<4xf32>
+  return %0 : tensor<4xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @interleaves_rows
+// CHECK-NOT: partita.slice
+// CHECK: return
+func.func @interleaves_rows(%x: tensor<4x3xf32>) -> tensor<3x4xf32> {
+  %t = partita.transpose %x [1, 0] : tensor<4x3xf32> to tensor<3x4xf32>
+  // expected-warning @below {{the batch runs whole, not in microbatches: 'partita.reshape'}}
+  %flat = partita.reshape %t : tensor<3x4xf32> to tensor<12xf32>
+  %negated = partita.neg %flat : tensor<12xf32>
+  %back = partita.reshape %negated : tensor<12xf32> to tensor<3x4xf32>
+  // expected-note @below {{in this 'partita.add'}}
+  %0 = partita.add %t, %back : tensor<3x4xf32>
+  return %0 : tensor<3x4xf32>
+}

@@ -30,6 +30,12 @@ struct Rows {
   DenseMap<std::pair<Value, int64_t>, Value> parts;
 };
 
+/// An op that needs rows of all parts, and one that brings its result back to
+/// the rows.
+struct Feedback {
+  Operation *mixer, *user;
+};
+
 /// Sorts a function's ops into three: those that the batch does not reach,
 /// those that run once for each microbatch, and those that use the joined
 /// results.
@@ -39,7 +45,7 @@ public:
       : func(func), batch(batch), total(getSizes(batch).front()),
         builder(func.front().getTerminator(), this) {}
 
-  LogicalResult classify();
+  std::optional<Feedback> classify();
   void rewrite(int64_t count);
 
 private:
@@ -109,7 +115,7 @@ std::optional<Factor> Microbatcher::chooseFactor(Operation *op) const {
   return factor;
 }
 
-LogicalResult Microbatcher::classify() {
+std::optional<Feedback> Microbatcher::classify() {
   cutDims[batch] = 0;
   // What follows from tokens, labels and masks alone is cheap. It stays whole
   // for the ops that need all of it, and `getPart` makes it again for the rest.
@@ -140,14 +146,8 @@ LogicalResult Microbatcher::classify() {
       afterward.push_back(&op);
       continue;
     }
-    if (mixer && usesRows) {
-      InFlightDiagnostic error =
-          emitError(mixer->getLoc())
-          << "cannot cut the batch into microbatches: '" << mixer->getName()
-          << "' combines its rows, and the result feeds back into them";
-      error.attachNote(op.getLoc()) << "in this '" << op.getName() << "'";
-      return error;
-    }
+    if (mixer && usesRows)
+      return Feedback{mixer, &op};
 
     Value result = op.getResult(0);
     std::optional<Factor> factor = chooseFactor(&op);
@@ -160,7 +160,7 @@ LogicalResult Microbatcher::classify() {
     else
       mixers[result] = mixer ? mixer : &op;
   }
-  return success();
+  return std::nullopt;
 }
 
 Value Microbatcher::getPart(Value value, int64_t dim, Rows &rows) {
@@ -265,6 +265,39 @@ void Microbatcher::rewrite(int64_t count) {
   eraseUnusedOps(func.front());
 }
 
+/// Whether `op` sees the rows only through integers, such as the experts that
+/// a router chose.
+static bool takesOnlyChoices(Operation *op) {
+  SetVector<Value> seen(llvm::from_range, op->getOperands());
+  for (size_t next = 0; next < seen.size(); ++next) {
+    if (getElementTypeOrSelf(seen[next]).isInteger())
+      continue;
+    Operation *source = seen[next].getDefiningOp();
+    if (!source || getStoredName(source))
+      return false;
+    seen.insert_range(source->getOperands());
+  }
+  return true;
+}
+
+/// Statistics of the batch are refused, since whoever asks for microbatches may
+/// expect those of each part. What only rearranges or routes rows has one
+/// meaning, which the whole batch gives.
+static LogicalResult report(Feedback feedback) {
+  Operation *mixer = feedback.mixer;
+  bool isHarmless = isa<ReshapeOp>(mixer) || takesOnlyChoices(mixer);
+  InFlightDiagnostic diagnostic =
+      isHarmless ? emitWarning(mixer->getLoc(),
+                               "the batch runs whole, not in microbatches: '")
+                 : emitError(mixer->getLoc(),
+                             "cannot cut the batch into microbatches: '");
+  diagnostic << mixer->getName()
+             << "' combines its rows, and the result feeds back into them";
+  diagnostic.attachNote(feedback.user->getLoc())
+      << "in this '" << feedback.user->getName() << "'";
+  return success(isHarmless);
+}
+
 namespace {
 struct Microbatch final : place::impl::MicrobatchPassBase<Microbatch> {
   using Base::Base;
@@ -279,9 +312,11 @@ struct Microbatch final : place::impl::MicrobatchPassBase<Microbatch> {
     if (std::min<int64_t>(rows, count) <= 1)
       return;
     Microbatcher microbatcher(func, *batch);
-    if (failed(microbatcher.classify()))
-      return signalPassFailure();
-    microbatcher.rewrite(std::min<int64_t>(rows, count));
+    std::optional<Feedback> feedback = microbatcher.classify();
+    if (!feedback)
+      microbatcher.rewrite(std::min<int64_t>(rows, count));
+    else if (failed(report(*feedback)))
+      signalPassFailure();
   }
 };
 } // namespace

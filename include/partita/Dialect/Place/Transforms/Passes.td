@@ -49,7 +49,9 @@ def MicrobatchPass : Place_Pass<"place-microbatch", "::mlir::func::FuncOp"> {
     that it reaches is repeated for each part, one whole part after another, so
     that devices work on different parts at once. Reductions over the batch are
     combined part by part; one whose result feeds back into the rows is an
-    error, unless it needs only integer inputs, as a count of labels does. A
+    error, unless it needs only integer inputs, as a count of labels does. If
+    a reshape mixes the rows, or integers computed from them do, as when tokens
+    are routed to experts, the function stays whole, with a warning. A
     function with the attribute `partita.no_batch` is left alone.
   }];
   let options = [Option<"count", "count", "int64_t", "1", "How many parts">];
