@@ -21,6 +21,7 @@ BUILT = [
     "lib/libPartita*.so*",
     "lib/partita-worker",
     "sim/*.so*",
+    "sim/pytorch/*.so*",
 ]
 LLVM_TOOLS = ["FileCheck", "count", "not", "split-file"]
 # Every Linux has its own, and they must match its loader.

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 
 from benchmarks.catalogue import WORKLOADS
-from utils import BUILD, ROOT
+from utils import BUILD, ON_SIM, ROOT
 from utils.junit import Outcome
 
 PART_SECONDS = 8 * 60
@@ -87,14 +87,28 @@ def run_sanitized(tool: str, run: Run) -> None:
         run_lit(run, ["compute-sanitizer", f"--tool={tool}", *options])
 
 
-def run_pytest(path: Path, run: Run) -> None:
+def run_pytest(path: Path, run: Run, *options: str, under: Sequence[str | Path] = ()) -> None:
     report = run.log.with_suffix(".xml")
-    status = run.call([sys.executable, "-m", "pytest", f"--junitxml={report}", path], report)
+    command = [*under, sys.executable, "-m", "pytest", f"--junitxml={report}", *options, path]
+    status = run.call(command, report)
     # A file's tests may all be slow sweeps, or need a package that this machine lacks.
     if status == PYTEST_RAN_NOTHING:
         run.outcome.skipped.append(f"{path.name} has no test that runs here")
     else:
         run.outcome.add_run("pytest", status, report)
+
+
+def run_on_sim(path: Path, run: Run, *options: str) -> None:
+    run.target = "cuda"
+    run_pytest(path, run, *options, under=[ON_SIM])
+
+
+def run_with_cuda_tensors(path: Path, run: Run) -> None:
+    (run_on_sim if run.target == "sim" else run_pytest)(path, run, "-m", "gpus")
+
+
+def run_without_cuda_tensors(path: Path, run: Run) -> None:
+    run_pytest(path, run, "-m", "not gpus")
 
 
 def run_workload(name: str, run: Run) -> None:
@@ -119,8 +133,13 @@ def run_with(settings: dict[str, str], part: Callable[[Run], None], run: Run) ->
 def all_parts() -> dict[str, Callable[[Run], None]]:
     parts: dict[str, Callable[[Run], None]] = {"tools": run_lit}
     parts["foreign"] = partial(run_pytest, TESTS / "simulator")
+    parts["on-sim"] = partial(run_on_sim, TESTS / "simulator" / "test_pytorch.py")
     for path in sorted((TESTS / "python").rglob("test_*.py")):
-        parts[f"{path.parent.name}-{path.stem.removeprefix('test_')}"] = partial(run_pytest, path)
+        folder, name = path.parent.name, path.stem.removeprefix("test_")
+        if folder != "cuda":
+            parts[f"{folder}-{name}"] = partial(run_without_cuda_tensors, path)
+        if folder == "cuda" or "mark.gpus" in path.read_text():
+            parts[f"cuda-{name}"] = partial(run_with_cuda_tensors, path)
     strict = dict.fromkeys(SETTINGS.values(), "strict")
     for name in STRICT_TESTS:
         parts[f"strict-{name}"] = partial(run_with, strict, parts[f"python-{name}"])

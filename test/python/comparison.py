@@ -39,6 +39,16 @@ def compile_strictly(model, target, device_map=None, **options):
     return partita.compile(model, device_map, strict=True, **options_for(target, 8) | options)
 
 
+def with_comparable_dropout(model, target):
+    """Turns dropout off for `cuda`, whose generator draws other masks than the reference's."""
+    for module in model.modules() if target == "cuda" else ():
+        for name, value in vars(module).items():
+            is_rate = "dropout" in name or (name == "p" and isinstance(module, torch.nn.Dropout))
+            if is_rate and isinstance(value, float):
+                setattr(module, name, 0.0)
+    return model
+
+
 def assert_matches(actual, expected):
     """Compares nested results element by element. Integers and booleans must be equal."""
     actual_leaves, actual_structure = pytree.tree_flatten(actual)

@@ -1,4 +1,4 @@
-"""What each rank of test_ddp.py runs: `ddp_ranks.py TARGET CHECK...`.
+"""What each rank of test_ddp.py runs: `ddp_ranks.py TARGET CHECK...`, over the group BACKEND.
 
 Every rank can compute the reference, a single process that sees all of the data.
 """
@@ -143,17 +143,13 @@ def buffers(target):
     assert_matches(*map(_gradients, wrapped))
 
 
-def whole_step(target):
-    reference = Model()
-    model, ddp = _replicated(reference)
+def _step_both(reference, model, ddp, **options):
     optimizers = [torch.optim.AdamW(m.parameters(), eps=1e-4) for m in (model, reference)]
 
     def loss_fn(model, x):
         return model(x).square().mean()
 
-    step = partita.compile_step(
-        ddp, optimizers[0], loss_fn, device_map=STAGES, microbatches=2, target=target
-    )
+    step = partita.compile_step(ddp, optimizers[0], loss_fn, microbatches=2, **options)
     for batches in torch.randn(3, dist.get_world_size(), 4, 64):
         step(batches[dist.get_rank()])
         optimizers[1].zero_grad()
@@ -162,6 +158,64 @@ def whole_step(target):
     assert_matches(model.state_dict(), reference.state_dict())
     with ddp.no_sync(), pytest.raises(partita.Error, match="no_sync"):
         step(batches[0])
+
+
+def whole_step(target):
+    reference = Model()
+    _step_both(reference, *_replicated(reference), device_map=STAGES, target=target)
+
+
+def _own_gpu(which=0):
+    """The last ones, so that neither rank's is the default."""
+    return (-1 - dist.get_rank() - which * dist.get_world_size()) % torch.cuda.device_count()
+
+
+def _on_own_gpu(reference, **settings):
+    torch.cuda.set_device(_own_gpu())
+    model = copy.deepcopy(reference).cuda()
+    return model, DDP(model, device_ids=[_own_gpu()], **{"bucket_cap_mb": 0.01} | settings)
+
+
+def one_gpu_each(target):
+    """Comes first, while the other GPUs are untouched."""
+    reference = Model()
+    model, ddp = _on_own_gpu(reference)
+    compiled = partita.compile(ddp, target=target, strict=True)
+    _train(reference, model, ddp, compiled)
+    assert (compiled.report().compilations, compiled.report().collectives) == (1, 3)
+    opened = set(filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())))
+    assert opened | {0} == {_own_gpu(), 0}  # gloo's threads open the first by themselves.
+
+
+def subgraphs_on_a_gpu(target):
+    reference = Model(512)
+    model, ddp = _on_own_gpu(reference, bucket_cap_mb=1)
+    options = {"target": target, "strict": True}
+    _train(reference, model, ddp, torch.compile(ddp, backend="partita", options=options))
+    assert partita.last_report().compilations > 1
+
+
+class Staged(Model):
+    def forward(self, x):
+        for layer in (*self.layers, self.head):
+            x = layer(x.to(layer.weight.device)).tanh()
+        return x
+
+
+def two_gpus_each(target):
+    reference = Staged()
+    model = copy.deepcopy(reference)
+    for name, stage in STAGES.items():
+        model.get_submodule(name).cuda(_own_gpu(stage))
+    ddp = DDP(model, bucket_cap_mb=0.01)
+    _train(reference, model, ddp, partita.compile(ddp, target=target, strict=True))
+    assert model.head.weight.device.index == _own_gpu(1)
+
+
+def whole_step_under_a_default_device(target):
+    reference = Model()
+    with torch.device("cpu"):
+        _step_both(reference, *_on_own_gpu(reference), target=target)
 
 
 def death(target):
@@ -180,7 +234,7 @@ def death(target):
 
 if __name__ == "__main__":
     dist.init_process_group(
-        "gloo",
+        os.environ.get("BACKEND", "gloo"),
         init_method=os.environ.get("RENDEZVOUS", "env://"),
         rank=int(os.environ["RANK"]),
         world_size=int(os.environ["WORLD_SIZE"]),

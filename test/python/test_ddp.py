@@ -25,14 +25,25 @@ def _run(commands, checks):
     assert all(f"{check} passed" in outputs[0] for check in checks), outputs[0]
 
 
-def _run_locally(folder, target, *checks):
+def _run_locally(folder, target, *checks, backend="gloo"):
     group = {"WORLD_SIZE": "2", "RENDEZVOUS": f"file://{folder}/store", "GLOO_SOCKET_IFNAME": "lo"}
     command = [sys.executable, _RANKS, target, *checks]
-    _run([(command, group | {"RANK": str(rank)}) for rank in range(2)], checks)
+    _run([(command, group | {"RANK": str(rank), "BACKEND": backend}) for rank in range(2)], checks)
 
 
 def test_both_orders_and_a_death(tmp_path):
     _run_locally(tmp_path, "host", "subgraphs", "one_graph", "whole_step", "death")
+
+
+@pytest.mark.gpus
+def test_cuda_tensors_over_gloo(tmp_path):
+    _run_locally(tmp_path, "cuda", "one_gpu_each", "subgraphs_on_a_gpu")
+
+
+@pytest.mark.gpus(2)
+def test_cuda_tensors_over_nccl(tmp_path):
+    checks = ("one_gpu_each", "two_gpus_each", "whole_step_under_a_default_device")
+    _run_locally(tmp_path, "cuda", *checks, backend="nccl")
 
 
 @pytest.mark.exhaustive

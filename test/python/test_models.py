@@ -1,5 +1,7 @@
 """Whole models, each as one graph over two devices."""
 
+import copy
+
 import pytest
 import torch
 import transformers
@@ -118,8 +120,9 @@ class _Generator(nn.Module):
 @torch.no_grad()
 def test_a_generate_of_the_models_own(one_target):
     model, x = _Generator(), torch.randn(2, 8)
+    expected = copy.deepcopy(model).generate(x)
     compiled = compile_strictly(model, one_target)
-    assert_close_in_norm(compiled.generate(x), model.generate(x))
+    assert_close_in_norm(compiled.generate(x), expected)
     assert compiled.report().compilations == 2
     with pytest.raises(partita.Error, match="generate ran wholly in PyTorch"):
         compiled.generate(x, calls=False)
@@ -132,7 +135,7 @@ def test_the_first_call_may_ask_for_hidden_states(one_target):
     model, ids = decoder("llama"), tokens(2, 5)
     actual, expected = (
         call(ids, output_hidden_states=True).hidden_states
-        for call in (compile_strictly(model, one_target), model)
+        for call in (compile_strictly(copy.deepcopy(model), one_target), model)
     )
     assert_close_in_norm(torch.stack(actual), torch.stack(expected))
 

@@ -1,5 +1,6 @@
 """Planned maps, microbatches and tensor parallelism."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -102,10 +103,12 @@ def test_microbatches_refuse_rows_that_depend_on_each_other(one_target):
 def test_tensor_parallelism_sees_the_current_weights(stages, width, target):
     model, x = mlp(4, width=32), torch.randn(3, 32)
     device_map = {str(layer): layer * stages // 4 for layer in range(4)}
+    reference = copy.deepcopy(model)
     compiled = compile_strictly(model, target, device_map, tensor_parallel=width)
     for _ in range(2):
-        model[1][0].weight.data.mul_(2)
-        assert_matches(compiled(x), model(x))
+        for module in (model, reference):
+            module[1][0].weight.data.mul_(2)
+        assert_matches(compiled(x), reference(x))
     report = compiled.report()
     assert report.collectives >= 2
     assert report.placement["3.0.weight"] == tuple(range((stages - 1) * width, stages * width))
@@ -113,9 +116,10 @@ def test_tensor_parallelism_sees_the_current_weights(stages, width, target):
 
 def test_tensor_parallelism_follows_the_models_plan(one_target):
     model, inputs = build("llama")
+    expected = model(**inputs).logits
     compiled = compile_strictly(model, one_target, tensor_parallel=2)
     with pytest.warns(UserWarning, match="lm_head"):  # Its 99 rows do not divide.
-        assert_close_in_norm(compiled(**inputs).logits, model(**inputs).logits)
+        assert_close_in_norm(compiled(**inputs).logits, expected)
     held = sum(w.nbytes // (2 if "_proj." in name else 1) for name, w in model.named_parameters())
     held += model.model.rotary_emb.inv_freq.nbytes
     # Only the first device needs what follows the last all-reduce.

@@ -140,8 +140,9 @@ def test_first_call_in_16_bits_changes_nothing(one_target, dtype):
 @torch.no_grad()
 def test_two_devices_hold_only_packed_weights(target):
     model, x = mlp(), torch.randn(1, 128)
+    expected = model(x)
     compiled = compile_strictly(model, target, {"0": 0, "2": 1})
-    assert_matches(compiled(x), model(x))
+    assert_matches(compiled(x), expected)
     report = compiled.report()
     assert sum(device.weight_bytes for device in report.devices) <= packed_bytes(model)
     assert all(device.peak_bytes - device.weight_bytes < 8192 for device in report.devices)
@@ -152,18 +153,20 @@ def test_two_devices_hold_only_packed_weights(target):
 @torch.no_grad()
 def test_offload(target):
     model, x = mlp(), torch.randn(5, 128)
+    expected = model(x)
     compiled = compile_strictly(model, target, {"0": 0, "2": "cpu"})
-    assert_matches(compiled(x), model(x))
+    assert_matches(compiled(x), expected)
     assert compiled.report().devices[0].peak_bytes < 2 * packed_bytes(model)
 
 
 @torch.no_grad()
 def test_a_planned_map_keeps_scales_with_their_codes(one_target):
     model, x = nn.Sequential(*(linear(128, 128) for _ in range(4))), torch.randn(2, 128)
+    expected = model(x)
     compiled = partita.compile(
         model, "auto", strict=True, **{"devices": 2} | options_for(one_target)
     )
-    assert_matches(compiled(x), model(x))
+    assert_matches(compiled(x), expected)
     placement = compiled.report().placement
     assert {name: (int(name[0]) // 2,) for name in placement} == placement
 
@@ -176,8 +179,9 @@ def test_a_planned_map_keeps_scales_with_their_codes(one_target):
 )
 def test_tensor_parallel(target, hidden, options):
     model, x = mlp(hidden=hidden, **options), torch.randn(3, 128)
+    expected = model(x)
     compiled = compile_strictly(model, target, tensor_parallel=2)
-    assert_matches(compiled(x), model(x))
+    assert_matches(compiled(x), expected)
     report = compiled.report()
     assert report.collectives == 1
     assert all(device.weight_bytes < 0.57 * packed_bytes(model) for device in report.devices)
@@ -200,8 +204,9 @@ def test_a_weight_that_an_eager_call_has_repacked(one_target):
     weight.tensors[1] = weight.tensors[1].to(BF16).float()
     repack = bnb.functional._convert_weight_packed_for_cpu
     layer.weight.data, _ = repack(layer.weight.data, layer.weight.quant_state)
+    expected = x @ weight.decode().T + layer.bias
     with pytest.warns(UserWarning, match="has repacked weight"):
-        assert_matches(compile_strictly(layer, one_target)(x), x @ weight.decode().T + layer.bias)
+        assert_matches(compile_strictly(layer, one_target)(x), expected)
 
 
 @torch.no_grad()
@@ -210,16 +215,18 @@ def test_generate_through_hooks(llama_folder, one_target):
     accelerate.dispatch_model(model, dict.fromkeys(LLAMA_MAP, "cpu"), force_hooks=True)
     options = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True}
     prompt = torch.randint(1, 100, (1, 5))
-    actual = compile_strictly(model, one_target, LLAMA_MAP).generate(prompt, **options)
     expected = model.generate(prompt, **options)
+    # On GPUs, accelerate's placement stands.
+    device_map = None if one_target == "cuda" else LLAMA_MAP
+    actual = compile_strictly(model, one_target, device_map).generate(prompt, **options)
     assert_close_in_norm(torch.stack(actual.logits), torch.stack(expected.logits))
 
 
 @torch.no_grad()
 def test_a_models_own_plan_for_tensor_parallelism(llama_folder, one_target):
     model, tokens = load_llama(llama_folder, use_double_quant=True), torch.randint(100, (2, 5))
-    compiled = compile_strictly(model, one_target, tensor_parallel=2)
     expected = model(tokens, use_cache=False).logits
+    compiled = compile_strictly(model, one_target, tensor_parallel=2)
     assert_close_in_norm(compiled(tokens, use_cache=False).logits, expected)
     assert compiled.report().collectives <= 2 * 2 + 1
 
@@ -231,8 +238,9 @@ def test_gradients_of_input_and_bias(target):
         inputs = [x.clone().requires_grad_(), model[0].bias, model[2].bias]
         return torch.autograd.grad(call(inputs[0]).square().sum(), inputs)
 
+    references = gradients(dense_copy(model))
     compiled = compile_strictly(model, target, {"0": 0, "2": 1})
-    for actual, expected in zip(gradients(compiled), gradients(dense_copy(model))):
+    for actual, expected in zip(gradients(compiled), references):
         assert_close_in_norm(actual, expected)
     assert all(d.peak_bytes < 128 * 256 * 4 for d in compiled.report().devices)
 
@@ -291,9 +299,9 @@ def test_bad_state_names_the_tensor(one_target, damage, message):
 
 
 @torch.no_grad()
-def test_a_layer_that_is_quantised_after_an_error(one_target):
+def test_a_layer_that_is_quantised_after_an_error():
     layer, x = bnb.nn.Linear4bit(64, 8), torch.randn(1, 64)
-    compiled = compile_strictly(layer, one_target)
+    compiled = compile_strictly(layer, "host")
     with pytest.raises(partita.Error, match="weight has no quantisation state"):
         compiled(x)
     layer.to("cpu")

@@ -290,12 +290,13 @@ def test_a_global_hook_added_later_is_noticed(one_target):
 
 def test_a_hook_that_takes_keywords_is_noticed_and_so_is_its_removal(one_target):
     model, x = mlp(1), torch.randn(2, 8)
+    shifted = model(x + 1)
     compiled = compile_strictly(model, one_target)
     before = compiled(x)
     hook = model[0].register_forward_pre_hook(
         lambda _module, args, kwargs: ((args[0] + 1,), kwargs), with_kwargs=True
     )
-    assert_matches(compiled(x), model(x))
+    assert_matches(compiled(x), shifted)
     hook.remove()
     assert_matches(compiled(x), before.cpu())
 

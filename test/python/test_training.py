@@ -10,7 +10,13 @@ import torch.nn.functional as F
 import transformers
 import transformers.integrations.moe
 from accelerate.state import AcceleratorState
-from comparison import assert_close_in_norm, assert_matches, compile_strictly, options_for
+from comparison import (
+    assert_close_in_norm,
+    assert_matches,
+    compile_strictly,
+    options_for,
+    with_comparable_dropout,
+)
 from models import decoder, even_map, labelled, mlp, tokens
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -42,6 +48,7 @@ def _check_gradients(reference, loss_of, target, tolerance=None, **options):
 
 def _check_family(family, target, **options):
     model, inputs = labelled(family)
+    with_comparable_dropout(model, target)
     options = options or {"device_map": even_map(model)}
     return _check_gradients(model, lambda module: module(**inputs).loss, target, **options)
 
@@ -100,11 +107,12 @@ def test_a_graph_may_be_retained_after_one_was_not(one_target):
 
 def test_frozen_weights_cannot_be_trained(one_target):
     model, x = mlp(1), torch.randn(5, 8, requires_grad=True)
+    expected = torch.autograd.grad(model(x).sum(), x)
     compiled = compile_strictly(model, one_target, freeze=True)
     with pytest.raises(partita.Error, match=r"freeze=True .* 0\.0\.weight is being trained"):
         compiled(x).sum().backward()
     model.requires_grad_(False)
-    assert_matches(*(torch.autograd.grad(call(x).sum(), x) for call in (compiled, model)))
+    assert_matches(torch.autograd.grad(compiled(x).sum(), x), expected)
 
 
 def test_the_back_end_notices_an_unfrozen_weight(one_target):

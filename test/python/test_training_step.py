@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from comparison import assert_close_in_norm, assert_matches, options_for
+from comparison import assert_close_in_norm, assert_matches, options_for, with_comparable_dropout
 from models import even_map, labelled, mlp
 from torch import nn
 from torch.optim import SGD, Adam, AdamW
@@ -97,6 +97,7 @@ def test_tensor_parallel(one_target):
 
 def _check_family(family, target, **options):
     reference, inputs = labelled(family)
+    with_comparable_dropout(reference, target)
     model = copy.deepcopy(reference)
     optimizers = [SGD(m.parameters(), 0.05, 0.9) for m in (model, reference)]
     step = _compile(model, optimizers[0], target, device_map=even_map(model), **options)
@@ -143,6 +144,7 @@ def test_family(family, target):
 
 def test_resumes_from_eager_with_other_sizes(one_target):
     reference = nn.Sequential(nn.Linear(8, 8, bias=False), nn.BatchNorm1d(8), nn.Dropout(0.3))
+    with_comparable_dropout(reference, one_target)
     optimizer = AdamW(reference.parameters())
     eager = _eager_step(reference, optimizer, _regression)
     reference[1].bias.requires_grad_(False)
