@@ -294,16 +294,24 @@ def adapt_fake_devices(device_for_current_trace: Callable[[], torch.device | Non
     PyTorch would refuse to mix them. Guards still see the real devices.
     """
     describe, dispatch = MetaTensorDescriber.describe_tensor, FakeTensorMode.dispatch
+    is_inside_op = contextvars.ContextVar("is_inside_op", default=False)
 
     @functools.wraps(dispatch)
     def make_on_one_device(
         mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        # An op's result must follow from its arguments, by which every trace finds it in a cache.
+        if is_inside_op.get():
+            return dispatch(mode, op, types, args, kwargs or {})
         named = kwargs.get("device") if kwargs else None
         is_real = named is not None and torch.device(named).type != "meta"
         if is_real and (device := _fake_device.get() or device_for_current_trace()):
             kwargs = {k: v for k, v in kwargs.items() if k != "pin_memory"} | {"device": device}
-        return dispatch(mode, op, types, args, kwargs or {})
+        token = is_inside_op.set(True)
+        try:
+            return dispatch(mode, op, types, args, kwargs or {})
+        finally:
+            is_inside_op.reset(token)
 
     @functools.wraps(describe)
     def describe_on_one_device(*args: Any, **kwargs: Any) -> Any:

@@ -134,7 +134,8 @@ class Operand:
         if tensor.device != device:
             if tensor.is_meta:
                 raise Error(f"{self.what} is on the meta device, so it has no values")
-            tensor = tensor.to(device)
+            # A subclass's own `to`, as for 4-bit weights, may move the model's state as well.
+            tensor = Tensor.to(tensor, device)
         if tensor.is_neg():
             tensor = tensor.resolve_neg()
         tensor = (tensor if self._order is None else tensor.permute(self._order)).contiguous()

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from partita.execution.frozen import FrozenWeights
 from partita.execution.mapped import is_mapped, release_file_pages
@@ -89,7 +90,8 @@ class Residence:
             self.homes.pop(name, None)
             self._moves.pop(name, None)
             if self.moves_weights and (weight := self._tensors.get(name)) is not None:
-                move_weight(weight, torch.device("cpu"))
+                with unset_fake_temporarily():  # A later graph may be being compiled.
+                    move_weight(weight, torch.device("cpu"))
 
     def settle_before_guards(self, name: str, weight: Tensor) -> None:
         """Dynamo then guards on the weight as it rests, and the next call compiles nothing.
