@@ -139,7 +139,7 @@ def all_parts() -> dict[str, Callable[[Run], None]]:
         if folder != "cuda":
             parts[f"{folder}-{name}"] = partial(run_without_cuda_tensors, path)
         if folder == "cuda" or "mark.gpus" in path.read_text():
-            parts[f"cuda-{name}"] = partial(run_with_cuda_tensors, path)
+            parts[f"cuda-{name.removeprefix('cuda_')}"] = partial(run_with_cuda_tensors, path)
     strict = dict.fromkeys(SETTINGS.values(), "strict")
     for name in STRICT_TESTS:
         parts[f"strict-{name}"] = partial(run_with, strict, parts[f"python-{name}"])
