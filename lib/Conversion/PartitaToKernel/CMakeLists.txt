@@ -16,5 +16,4 @@ add_partita_library(PartitaToKernel
   ScalarBuilder.cpp
   SplitAttention.cpp
   SplitProducts.cpp
-  Winograd.cpp
   LINK_LIBS PartitaScheduleDialect PartitaTransforms)

@@ -7,7 +7,6 @@
 
 #include "Conversion/PartitaToKernel/Frozen.h"
 #include "Conversion/PartitaToKernel/Passes.h"
-#include "Conversion/PartitaToKernel/Winograd.h"
 #include "Dialect/Partita/Transforms/TensorBuilder.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -147,8 +146,6 @@ Value Interleaver::buildWindows(ConvolutionOp op) {
 Value Interleaver::build(ConvolutionOp op) {
   if (!isWorthInterleaving(op))
     return {};
-  if (!forGpu && suitsWinograd(op))
-    return buildWinograd(builder, op, getInterleaved(op.getInput()));
   TensorBuilder b(builder, op.getLoc());
   SmallVector<Expr> sizes = getSizes(getInterleavedType(op));
   Expr pixels = product(ArrayRef(sizes).drop_back());

@@ -24,8 +24,7 @@ def ChannelsLastPass : Pass<"partita-channels-last", "::mlir::func::FuncOp"> {
     Such a convolution becomes the product of windows of the image, which are
     read in place, and the filter, which can then be packed like any weight. The
     ops between convolutions keep the channels last too, so an image is
-    transposed only on its way in and out. For a CPU, a 3x3 filter in `f32` takes
-    Winograd's form where that is faster.
+    transposed only on its way in and out.
   }];
   let options = [
     Option<"forGpu", "for-gpu", "bool", "false",

@@ -39,23 +39,13 @@ func.func @a_filter_that_is_not_frozen(%x: tensor<1x4x8xf32>, %filter: tensor<16
   return %0 : tensor<1x16x6xf32>
 }
 
-// CHECK-LABEL: @winograd
-// CHECK: schedule.frozen {{.*}}tensor<16x96x64xf32
-// CHECK: partita.matmul {{.*}} (tensor<16x20x64xf32{{.*}}, tensor<16x64x96xf32
-// GPU-LABEL: @winograd
+// CHECK-LABEL: @padded
+// CHECK: partita.matmul {{.*}} (tensor<1x72x576xf32
+// GPU-LABEL: @padded
 // GPU: partita.matmul {{.*}} (tensor<1x72x576xf32
-func.func @winograd(%x: tensor<1x64x8x9xf32>) -> tensor<1x96x8x9xf32> {
-  %filter = partita.weight "winograd" : tensor<96x64x3x3xf32>
+func.func @padded(%x: tensor<1x64x8x9xf32>) -> tensor<1x96x8x9xf32> {
+  %filter = partita.weight "padded" : tensor<96x64x3x3xf32>
   %0 = partita.convolution %x, %filter strides [1, 1] padding [1, 1] dilations [1, 1] groups 1
       : (tensor<1x64x8x9xf32>, tensor<96x64x3x3xf32>) -> tensor<1x96x8x9xf32>
   return %0 : tensor<1x96x8x9xf32>
-}
-
-// CHECK-LABEL: @too_narrow_for_winograd
-// CHECK: partita.matmul {{.*}} (tensor<1x72x576xbf16
-func.func @too_narrow_for_winograd(%x: tensor<1x64x8x9xbf16>) -> tensor<1x96x8x9xbf16> {
-  %filter = partita.weight "narrow" : tensor<96x64x3x3xbf16>
-  %0 = partita.convolution %x, %filter strides [1, 1] padding [1, 1] dilations [1, 1] groups 1
-      : (tensor<1x64x8x9xbf16>, tensor<96x64x3x3xbf16>) -> tensor<1x96x8x9xbf16>
-  return %0 : tensor<1x96x8x9xbf16>
 }

@@ -62,9 +62,8 @@ def test_random_convolutions(dtype):
     check(Each(layers).to(dtype), *(image.to(dtype) for image in images))
 
 
-def test_winograd_convolutions():
+def test_three_by_three_convolutions():
     rng, layers, images = random.Random(0), [], []
-    # Odd sides leave half a tile over, and a side of 1 leaves nothing else.
     for batch, height, width in [(1, 8, 8), (2, 7, 9), (3, 1, 14), (1, 13, 6), (16, 2, 1)]:
         padding = [rng.randint(0 if side > 2 else 1, 2) for side in (height, width)]
         channels, features = rng.choice([64, 67, 96]), rng.choice([64, 81])
@@ -74,10 +73,11 @@ def test_winograd_convolutions():
     check(Each(layers), *images, device_map={"": 0, "1.2": 1})
 
 
-def test_a_nan_reaches_only_the_windows_that_hold_it():
-    image = sample(1, 64, 9, 10)
-    image[0, 5, 3, 4] = torch.nan
-    check(Each([nn.Conv2d(64, 64, 3, padding=1)]), image)
+def test_an_extreme_pixel_reaches_only_the_results_that_weigh_it():
+    image, layer = sample(1, 64, 9, 10), nn.Conv2d(64, 64, 3, padding=1)
+    image[0, 5, 3, 4], image[0, 6, 7, 8], image[0, 7, 7, 1] = torch.nan, torch.inf, 1e9
+    layer.weight.data[:, 7, 1, 1] = 0
+    check(Each([layer]), image)
 
 
 @torch.no_grad()
