@@ -37,6 +37,7 @@ namespace {
 /// A vector of floats as i16 multiples of one unit.
 struct FixedPoint {
   static FixedPoint from(LoopBuilder &b, Value floats);
+  Value isFaithful(LoopBuilder &b, Value floats, FloatType element) const;
 
   Value integers, unit;
 };
@@ -48,10 +49,13 @@ public:
   void emit();
 
 private:
-  void copyRows();
+  Index copyRows();
+  Value loadRun(Index row, Index k);
+  void storeRun(Value run, const Matrix &copy, Index row, Index k);
+  Value fixRun(Index k);
   Value multiplyFloats(ValueRange factors, int64_t row, Index k);
   Value multiplyIntegers(ValueRange factors, int64_t row, Index k);
-  void addRun(Index k, Index column, MutableArrayRef<Value> sums);
+  void addRun(Index k, Index column, bool isFixed, MutableArrayRef<Value> sums);
 
   const Product &product;
   KernelBuilder &b;
@@ -60,8 +64,11 @@ private:
   int64_t rowCount, lanes;
   /// Set if the product is taken in fixed point.
   std::optional<FixedPoint> entries;
-  /// The copied rows, and in fixed point the unit of each of their runs.
-  Matrix rows, units;
+  /// The copied rows.
+  Matrix floats;
+  /// The same in fixed point, and the unit of each run. Runs that it does not
+  /// suit have a unit of zero, and `floatRuns` lists where they start.
+  Matrix integers, units, floatRuns;
 };
 } // namespace
 
@@ -80,6 +87,33 @@ FixedPoint FixedPoint::from(LoopBuilder &b, Value floats) {
           arith::MulFOp::create(b, peak, b.constant(f32, 1 / largest))};
 }
 
+/// Beside an outlier, or an infinity, the other elements lose their digits. Up
+/// to a quarter may round more coarsely than their own type does, since in any
+/// run some lie near zero.
+Value FixedPoint::isFaithful(LoopBuilder &b, Value floats,
+                             FloatType element) const {
+  auto type = cast<VectorType>(floats.getType());
+  int64_t length = type.getNumElements();
+  double epsilon =
+      std::ldexp(1, 1 - static_cast<int>(element.getFPMantissaWidth()));
+  Value error =
+      b.multiplyAdd(arith::SIToFPOp::create(b, type, integers),
+                    b.spread(unit, length), arith::NegFOp::create(b, floats));
+  Value allowed = arith::MulFOp::create(b, floats, b.constant(type, epsilon));
+  Value isCoarse = arith::CmpFOp::create(b, arith::CmpFPredicate::UGT,
+                                         math::AbsFOp::create(b, error),
+                                         math::AbsFOp::create(b, allowed));
+  // Zeros are exact, and say nothing about the rest.
+  Value counts = arith::CmpFOp::create(b, arith::CmpFPredicate::UNE, floats,
+                                       b.constant(type, 0));
+  Value votes =
+      b.select(isCoarse, b.constant(type, 3),
+               b.select(counts, b.constant(type, -1), b.constant(type, 0)));
+  Value total = combineLanes(b, Combiner::Sum, votes);
+  return arith::CmpFOp::create(b, arith::CmpFPredicate::OLE, total,
+                               b.constant(total.getType(), 0));
+}
+
 FewRows::FewRows(const Product &product,
                  const kernel::QuantizedOperand &quantized, int64_t rowCount)
     : product(product), b(product.b), quantized(quantized),
@@ -90,41 +124,82 @@ FewRows::FewRows(const Product &product,
   if (codebook.shufflesBytes() && !quantized.element.isF32())
     entries = FixedPoint::from(b, codebook.loadEntries());
   Expr depth = product.rhs.getExtent(Operand::Axis::Rows);
-  rows = b.allocate(entries ? Type(b.getI16Type()) : b.getF32Type(), rowCount,
-                    roundUp(depth, 64) + 32);
-  if (entries)
-    units = b.allocate(b.getF32Type(), rowCount,
-                       floorDiv(depth, quantized.runLength));
+  Expr stride = roundUp(depth, 64) + 32;
+  floats = b.allocate(b.getF32Type(), rowCount, stride);
+  if (!entries)
+    return;
+  Expr runs = floorDiv(depth, quantized.runLength);
+  integers = b.allocate(b.getI16Type(), rowCount, stride);
+  units = b.allocate(b.getF32Type(), rowCount, runs);
+  floatRuns = b.allocate(b.getI64Type(), 1, runs);
 }
 
 /// Rows past the end repeat the last one.
-void FewRows::copyRows() {
-  int64_t length = quantized.runLength;
+Value FewRows::loadRun(Index row, Index k) {
+  return b.load(product.lhs.buffer,
+                product.lhs.getOffset(row.min(product.rows - 1), k),
+                {quantized.runLength, {}});
+}
+
+void FewRows::storeRun(Value run, const Matrix &copy, Index row, Index k) {
   SmallVector<int64_t> order =
-      codebook.getChunkOrder(length, rows.getElementType());
-  b.loop(b.upTo(rowCount), 1, [&](Index row) {
-    b.loop(product.depth, length, [&](Index k) {
-      Value run = b.load(product.lhs.buffer,
-                         product.lhs.getOffset(row.min(product.rows - 1), k),
-                         {length, {}});
-      if (entries) {
+      codebook.getChunkOrder(quantized.runLength, copy.getElementType());
+  b.store(vector::ShuffleOp::create(b, run, run, order), copy.buffer,
+          copy.getOffset(row, k), {quantized.runLength, {}});
+}
+
+/// Copies a run of every row in fixed point, and returns whether that suits
+/// all.
+Value FewRows::fixRun(Index k) {
+  return b.loop(
+      b.upTo(rowCount), 1, b.constant(b.getI1Type(), -1),
+      [&](Index row, ValueRange suits) -> Values {
+        Value run = loadRun(row, k);
         FixedPoint fixed = FixedPoint::from(b, run);
+        storeRun(fixed.integers, integers, row, k);
         b.store(arith::MulFOp::create(b, fixed.unit, entries->unit),
-                units.buffer, units.getOffset(row, k / length));
-        run = fixed.integers;
-      }
-      b.store(vector::ShuffleOp::create(b, run, run, order), rows.buffer,
-              rows.getOffset(row, k), {length, {}});
+                units.buffer, units.getOffset(row, k / quantized.runLength));
+        return {arith::AndIOp::create(
+            b, suits[0],
+            fixed.isFaithful(b, run, cast<FloatType>(quantized.element)))};
+      })[0];
+}
+
+/// Returns the length of `floatRuns`.
+Index FewRows::copyRows() {
+  auto copyFloats = [&](Index k) {
+    b.loop(b.upTo(rowCount), 1, [&](Index row) {
+      storeRun(loadRun(row, k), floats, row, k);
+      if (entries)
+        b.store(b.constant(b.getF32Type(), 0), units.buffer,
+                units.getOffset(row, k / quantized.runLength));
     });
-  });
+  };
+  if (!entries) {
+    b.loop(product.depth, quantized.runLength, copyFloats);
+    return b.index(0);
+  }
+  auto copyRun = [&](Index k, ValueRange count) {
+    return b.choose(
+        fixRun(k), [&] { return Values(count); },
+        [&] {
+          copyFloats(k);
+          b.store(arith::IndexCastOp::create(b, b.getI64Type(), k),
+                  floatRuns.buffer, count[0]);
+          return Values{b.index(count[0]) + 1};
+        });
+  };
+  return b.index(b.loop(product.depth, quantized.runLength, Value(b.index(0)),
+                        copyRun)[0]);
 }
 
 Value FewRows::multiplyFloats(ValueRange factors, int64_t row, Index k) {
   // A single row has no others to fill the wait for its last multiply-add.
   Values sums(rowCount == 1 && factors.size() > 4 ? 2 : 1);
   for (auto [at, factor] : llvm::enumerate(factors)) {
-    Value elements = b.load(
-        rows.buffer, rows.getOffset(b.index(row), k + at * lanes), {lanes, {}});
+    Value elements =
+        b.load(floats.buffer, floats.getOffset(b.index(row), k + at * lanes),
+               {lanes, {}});
     Value &sum = sums[at % sums.size()];
     sum = sum ? b.multiplyAdd(elements, factor, sum)
               : arith::MulFOp::create(b, elements, factor);
@@ -135,9 +210,9 @@ Value FewRows::multiplyFloats(ValueRange factors, int64_t row, Index k) {
 Value FewRows::multiplyIntegers(ValueRange factors, int64_t row, Index k) {
   Value sum;
   for (auto [at, factor] : llvm::enumerate(factors)) {
-    Value elements =
-        b.load(rows.buffer, rows.getOffset(b.index(row), k + at * 2 * lanes),
-               {2 * lanes, {}});
+    Value elements = b.load(
+        integers.buffer, integers.getOffset(b.index(row), k + at * 2 * lanes),
+        {2 * lanes, {}});
     Value pairs =
         LLVM::CallIntrinsicOp::create(b, getLaneType(b.getI32Type(), lanes),
                                       b.getStringAttr("llvm.x86.avx2.pmadd.wd"),
@@ -152,7 +227,8 @@ Value FewRows::multiplyIntegers(ValueRange factors, int64_t row, Index k) {
       b.spread(unit, lanes));
 }
 
-void FewRows::addRun(Index k, Index column, MutableArrayRef<Value> sums) {
+void FewRows::addRun(Index k, Index column, bool isFixed,
+                     MutableArrayRef<Value> sums) {
   constexpr int64_t bytesAhead = 1024;
   Evaluator evaluator = product.rhs.at(k, column);
   Value scale = b.spread(evaluateScale(evaluator, quantized), lanes);
@@ -162,9 +238,9 @@ void FewRows::addRun(Index k, Index column, MutableArrayRef<Value> sums) {
                              /*isWrite=*/false, /*localityHint=*/3,
                              /*isDataCache=*/true);
   Values factors = codebook.decodeChunk(codes, offset, quantized.runLength,
-                                        entries ? entries->integers : Value());
+                                        isFixed ? entries->integers : Value());
   for (auto [row, sum] : llvm::enumerate(sums))
-    sum = b.multiplyAdd(entries ? multiplyIntegers(factors, row, k)
+    sum = b.multiplyAdd(isFixed ? multiplyIntegers(factors, row, k)
                                 : multiplyFloats(factors, row, k),
                         scale, sum);
 }
@@ -172,7 +248,7 @@ void FewRows::addRun(Index k, Index column, MutableArrayRef<Value> sums) {
 /// Each stream works through its own share of the columns. A kernel that keeps
 /// up with memory needs more than one to use all of a core's bandwidth.
 void FewRows::emit() {
-  copyRows();
+  Index floatRunCount = copyRows();
   bool keepsUp = rowCount == 1 && (entries || b.unit.bits > 256);
   int64_t streams = keepsUp ? 2 : 1;
   Span columns = product.columns;
@@ -183,15 +259,22 @@ void FewRows::emit() {
     };
     Values sums(streams * rowCount,
                 b.constant(getLaneType(b.getF32Type(), lanes), 0));
-    sums = b.loop(
-        product.depth, quantized.runLength, sums,
-        [&](Index k, ValueRange before) {
-          Values next = before;
-          for (int64_t stream : llvm::seq(streams))
-            addRun(k, getColumn(stream),
-                   MutableArrayRef(next).slice(stream * rowCount, rowCount));
-          return next;
-        });
+    auto addRuns = [&](Index k, bool isFixed, Values next) {
+      for (int64_t stream : llvm::seq(streams))
+        addRun(k, getColumn(stream), isFixed,
+               MutableArrayRef(next).slice(stream * rowCount, rowCount));
+      return next;
+    };
+    sums = b.loop(product.depth, quantized.runLength, sums,
+                  [&](Index k, ValueRange before) {
+                    return addRuns(k, entries.has_value(), before);
+                  });
+    if (entries)
+      sums = b.loop(b.upTo(floatRunCount), 1, sums,
+                    [&](Index at, ValueRange before) {
+                      Value k = b.toIndex(b.load(floatRuns.buffer, at));
+                      return addRuns(b.index(k), /*isFixed=*/false, before);
+                    });
     for (auto [at, sum] : llvm::enumerate(sums))
       b.store(
           combineLanes(b, Combiner::Sum, sum), product.result.buffer,

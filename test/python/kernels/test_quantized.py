@@ -66,6 +66,30 @@ def test_long_rows(target):
     products.check(target)
 
 
+def check_outliers(target):
+    """Large inputs meet weights of zero, and must leave the others their digits."""
+    weight, products = Weight.random(24, 256), Products()
+    codes, _, codebook = weight.tensors[:3]
+    zero = int(codebook.abs().argmin())
+    codebook[zero] = 0
+    codes.view(24, 128)[:, [1, 100, 101]] = 0x11 * zero
+    for rows, dtype in [(1, F16), (3, F16), (1, BF16)]:
+        x = sample(rows, 256, dtype=dtype)
+        x[-1, [3, 200, 202]] = torch.tensor([3000, -60000, 900], dtype=dtype)
+        products.cases.add(weight.product(), x, None, *weight.tensors)
+        products.expected.append((x.double() @ weight.decode().to(dtype).double().T).to(dtype))
+    products.check(target)
+
+
+def test_outliers(target):
+    check_outliers(target)
+
+
+@pytest.mark.usefixtures("avx2_cpu")
+def test_outliers_with_avx2():
+    check_outliers("host")
+
+
 @pytest.mark.parametrize("dtype", [F16, BF16])
 def test_one_row_of_extreme_values(target, dtype):
     """Sums in fixed point neither overflow nor lose a run of zeros, a tiny run or a NaN."""
