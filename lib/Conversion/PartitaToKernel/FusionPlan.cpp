@@ -297,12 +297,18 @@ bool Planner::tryJoin(Operation *op, MutableArrayRef<Read> own) {
                countDivisions(read.index) > kMaxDivisionsInIndex;
       }))
     return false;
+  bool hasOneReader =
+      llvm::all_equal(llvm::map_range(own, std::mem_fn(&Read::kernel)));
+  // An element that stands for its row, as a mean's pivot does, is read once.
+  if (isa<PadOp, SliceOp>(op) && hasOneReader &&
+      plan[own.front().kernel->root].rowRank && tryJoinRows(op, own))
+    return true;
   if (isView(op) || picksMatrices(op) || dataFree.contains(result) ||
       tryJoinVectors(op, own))
     return true;
 
   if (isa<ScanOp, ScatterOp>(op) || own.size() > kMaxRecomputations ||
-      !llvm::all_equal(llvm::map_range(own, std::mem_fn(&Read::kernel))))
+      !hasOneReader)
     return false;
   if (!getReductionExtents(op) &&
       llvm::none_of(own, std::mem_fn(&Read::isRepeated)))

@@ -2,7 +2,7 @@
 
 // CHECK: kernel.func
 // CHECK-NEXT: %[[MEAN:.*]] = kernel.uniform
-// CHECK-NEXT: kernel.reduce sum
+// CHECK: kernel.reduce sum
 // CHECK: %[[SCALE:.*]] = kernel.uniform
 // CHECK: arith.subf %{{.*}}, %[[MEAN]]
 // CHECK: math.rsqrt

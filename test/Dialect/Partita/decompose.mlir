@@ -13,6 +13,7 @@ func.func @softmax_in_f32(%x: tensor<2x8xf16>) -> tensor<2x8xf16> {
 
 // The variance is of the centred values, which does not cancel.
 // CHECK-LABEL: @norms
+// CHECK: partita.add
 // CHECK: %[[CENTRED:.*]] = partita.sub %arg0
 // CHECK: partita.mul %[[CENTRED]], %[[CENTRED]]
 // CHECK-COUNT-2: partita.rsqrt

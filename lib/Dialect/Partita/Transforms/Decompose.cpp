@@ -79,8 +79,15 @@ struct DecomposeLayerNorm final : Decomposition<LayerNormOp> {
   Value decompose(LayerNormOp op, TensorBuilder &b) const override {
     Value input = b.widen(op.getInput());
     int64_t last = getLastDim(input);
+    // Measured from one of the elements, the mean of equal ones is exact.
+    Value pivot = b.reshape(
+        b.pad(input, last, 1, FloatAttr::get(getElementTypeOrSelf(input), 0)),
+        ArrayRef(getSizes(input)).drop_back());
+    auto subtract = [&](Value ofRow) {
+      return b.map<SubOp>(input, b.spread(ofRow, last, input));
+    };
     Value centred =
-        b.map<SubOp>(input, b.spread(buildRowMean(b, input), last, input));
+        subtract(b.map<AddOp>(pivot, buildRowMean(b, subtract(pivot))));
     Value scaled =
         buildRootMeanSquareScaling(b, centred, op.getWeight(), op.getEpsilon());
     Value bias = b.broadcast(op.getBias(), last, getSizes(input));
