@@ -7,6 +7,7 @@
 
 #include "Conversion/KernelToTile/Roots.h"
 #include "Conversion/KernelToTile/Window.h"
+#include "Dialect/Partita/IR/Ordered.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
@@ -47,6 +48,34 @@ static void buildFlat(BlockBuilder &b, kernel::MapOp op) {
   b.setInsertionPoint(branch.elseYield());
   b.loop(size / kNumThreads, [&](const Expr &step) {
     evaluate(start + kNumThreads * step, kNumThreads, 1, total);
+  });
+}
+
+/// Points that differ in an index of the store's own subscript never meet, and
+/// get a thread each. That thread steps through the other indices in order.
+static void buildOrdered(BlockBuilder &b, kernel::MapOp op) {
+  Region &region = op.getRegion();
+  // Any stores before the last report bad indices.
+  auto store = llvm::to_vector(region.getOps<kernel::StoreOp>()).back();
+  SmallVector<Expr> apart(op.getExtents()), inTurn(op.getExtents());
+  for (BlockArgument index : region.getArguments())
+    (llvm::is_contained(store.getIndices(), index)
+         ? inTurn
+         : apart)[index.getArgNumber()] = 1;
+
+  Expr count = product(apart);
+  Expr start = kNumLanes * b.launch(ceilDiv(count, kNumLanes), kNumLanes)[0];
+  b.loop(product(inTurn), [&](const Expr &step) {
+    Window window(b, Tiling::coalesce(b.getContext(), {1, kNumLanes},
+                                      kColumnAxis, 1, kNumLanes));
+    SmallVector<Expr> indices =
+        delinearize(window.open(kColumnAxis, start, count), apart);
+    for (auto [index, turn, extent] :
+         llvm::zip_equal(indices, delinearize(step, inTurn), apart))
+      if (extent == 1)
+        index = turn;
+    window.bindIndices(region, indices);
+    window.evaluate(region);
   });
 }
 
@@ -99,6 +128,8 @@ static void buildTransposing(BlockBuilder &b, kernel::MapOp op,
 }
 
 void tile::buildMap(BlockBuilder &b, kernel::MapOp op) {
+  if (op->hasAttr(kOrderedMapAttrName))
+    return buildOrdered(b, op);
   // With fewer points, a block would be mostly idle and the cache serves as
   // well.
   constexpr int64_t kFewestTransposed = 64;

@@ -8,6 +8,7 @@
 #include "Conversion/KernelToVector/KernelBuilder.h"
 
 #include "Conversion/KernelToVector/ExprEmitter.h"
+#include "Dialect/Partita/IR/Ordered.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -85,11 +86,13 @@ Expr KernelBuilder::getGrain(const Expr &cycles) {
 
 Span KernelBuilder::distribute(const Expr &count, const Expr &grain) {
   // On one thread, sums need no atomics and do not vary from run to run.
-  bool accumulates = false;
-  source.walk([&](kernel::StoreOp op) { accumulates |= op.getAccumulate(); });
-  taskCount =
-      bounds.simplify(accumulates ? min(count, 1) : ceilDiv(count, grain));
-  if (accumulates || bounds.isAtMost(taskCount, 1))
+  bool isSerial = false;
+  source.walk([&](kernel::StoreOp op) {
+    isSerial |=
+        op.getAccumulate() || op->getParentOp()->hasAttr(kOrderedMapAttrName);
+  });
+  taskCount = bounds.simplify(isSerial ? min(count, 1) : ceilDiv(count, grain));
+  if (isSerial || bounds.isAtMost(taskCount, 1))
     return upTo(count);
   Index unitsPerTask = size(grain);
   return {tasks.begin * unitsPerTask,

@@ -8,6 +8,7 @@
 #include "Conversion/KernelToVector/Cost.h"
 #include "Conversion/KernelToVector/LoopNest.h"
 #include "Conversion/KernelToVector/Roots.h"
+#include "Dialect/Partita/IR/Ordered.h"
 
 using namespace mlir;
 using namespace mlir::partita;
@@ -33,10 +34,11 @@ static std::optional<unsigned> findTransposedAxis(Region &region, unsigned axis,
   return std::nullopt;
 }
 
-static SmallVector<int64_t> getTileSizes(const LoopNest &nest) {
+static SmallVector<int64_t> getTileSizes(const LoopNest &nest, bool isOrdered) {
   SmallVector<int64_t> sizes(nest.extents.size(), 1);
   if (std::optional<unsigned> other =
-          findTransposedAxis(nest.region, nest.axis, nest.width)) {
+          findTransposedAxis(nest.region, nest.axis, nest.width);
+      other && !isOrdered) {
     sizes[*other] = transposedTileSize;
     sizes[nest.axis] = nest.width;
   } else {
@@ -60,9 +62,11 @@ static SmallVector<int64_t> getTileSizes(const LoopNest &nest) {
 
 void host::lowerMap(KernelBuilder &b, kernel::MapOp op) {
   Region &region = op.getRegion();
-  unsigned axis = chooseAxis(b, region);
+  bool isOrdered = op->hasAttr(kOrderedMapAttrName);
+  unsigned axis =
+      isOrdered ? op.getExtents().size() - 1 : chooseAxis(b, region);
   LoopNest nest(b, region, axis, getLoopWidth(b, op.getExtents()[axis]));
-  SmallVector<int64_t> tileSizes = getTileSizes(nest);
+  SmallVector<int64_t> tileSizes = getTileSizes(nest, isOrdered);
   double cycles = estimatePoint(b, region, axis);
   for (auto [extent, size] : llvm::zip_equal(nest.extents, tileSizes))
     cycles *= static_cast<double>(std::min(estimateExtent(b, extent), size));

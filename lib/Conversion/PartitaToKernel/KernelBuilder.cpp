@@ -10,6 +10,7 @@
 #include "Conversion/PartitaToKernel/Passes.h"
 #include "Conversion/PartitaToKernel/RootBuilder.h"
 #include "Conversion/PartitaToKernel/ScalarBuilder.h"
+#include "Dialect/Partita/IR/Ordered.h"
 #include "Dialect/Partita/IR/Verification.h"
 #include "Dialect/Partita/Transforms/TensorBuilder.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -87,8 +88,10 @@ void RootBuilder::build(ScanOp op) {
 
 void RootBuilder::build(ScatterOp op) {
   SmallVector<Expr> sizes = getSizes(op.getUpdates());
-  Scope body = emitter.open(
-      kernel::MapOp::create(builder, loc, atLeastOneLoop(sizes)).getRegion());
+  auto map = kernel::MapOp::create(builder, loc, atLeastOneLoop(sizes));
+  if (op->hasAttr(kOrderedAttrName))
+    map->setDiscardableAttr(kOrderedMapAttrName, builder.getUnitAttr());
+  Scope body = emitter.open(map.getRegion());
   ArrayRef<Expr> index = ArrayRef(body.index).take_front(sizes.size());
   Value isValid;
   Index place = emitter.emitSubscripts(body, op, op, op.getIndices(),

@@ -85,6 +85,20 @@ kernel.func @atomic(%x: memref<?xf32>, %y: memref<?xf32>) {
   }
 }
 
+// A thread has a column, and steps through the rows, which may collide.
+// CHECK-LABEL: kernel.entry @ordered
+// CHECK-NEXT: grid [2, 1, 1] block [32, 1, 1]
+// CHECK: scf.for
+// CHECK: tile.store atomic_add
+kernel.func @ordered(%x: memref<?xf32>, %ids: memref<?xi64>, %y: memref<?xf32>) {
+  kernel.map (%i < 1000, %j < 40) {
+    %id = kernel.load %ids[%i] : memref<?xi64>
+    %row = arith.index_cast %id : i64 to index
+    %0 = kernel.load %x[40 * %i + %j] : memref<?xf32>
+    kernel.store accumulate %0, %y[40 * %row + %j] : memref<?xf32>
+  } {ordered}
+}
+
 // CHECK-LABEL: kernel.entry @past_32_bits
 // CHECK-NEXT: grid [1048576, 1, 1]
 // CHECK: tile.store {{.*}} run [1, 16] {{.*}}, tensor<1x4096xi64

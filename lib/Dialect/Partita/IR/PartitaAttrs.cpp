@@ -7,6 +7,7 @@
 
 #include "partita/Dialect/Partita/IR/Partita.h"
 
+#include "Dialect/Partita/IR/Ordered.h"
 #include "Support/InlineEverywhere.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -45,6 +46,10 @@ PartitaDialect::verifyOperationAttribute(Operation *op,
     return isa<WeightOp>(op)
                ? success()
                : op->emitOpError("is marked mutable, but is not a weight");
+  if (attribute.getName() == kOrderedAttrName)
+    return isa<ScatterOp>(op)
+               ? success()
+               : op->emitOpError("is marked ordered, but is not a scatter");
   if (attribute.getName() == kNoBatchAttrName)
     return isa<FunctionOpInterface>(op)
                ? success()

@@ -152,9 +152,11 @@ Value TensorBuilder::matmul(Value lhs, Value rhs, Type element) {
 
 Value TensorBuilder::scatterLike(ScatterOp like, Value updates,
                                  Value destination) {
-  return ScatterOp::create(builder, loc, destination.getType(), updates,
-                           destination, like.getIndices(), like.getFollows(),
-                           like.getAccumulate());
+  auto scatter = ScatterOp::create(builder, loc, destination.getType(), updates,
+                                   destination, like.getIndices(),
+                                   like.getFollows(), like.getAccumulate());
+  scatter->setDiscardableAttrs(like->getDiscardableAttrDictionary());
+  return scatter;
 }
 
 void partita::eraseUnusedOps(Block &block) {
