@@ -87,6 +87,27 @@ def check_function(function, target, *calls, **options):
     return compiled
 
 
+def results_and_gradients(function, args):
+    """The gradients are those of a seeded sum of the results, by the floats among the arguments
+    and by a module's parameters."""
+    args = [x.detach().requires_grad_(x.is_floating_point() or x.is_complex()) for x in args]
+    leaves = [x for x in args if x.requires_grad]
+    leaves += function.parameters() if isinstance(function, torch.nn.Module) else []
+    results = pytree.tree_leaves(function(*args))
+    generator, trained = torch.Generator().manual_seed(0), [x for x in results if x.requires_grad]
+    weights = [torch.randn(x.shape, generator=generator).to(x) for x in trained]
+    return [*results, *torch.autograd.grad(trained, leaves, weights, materialize_grads=True)]
+
+
+def check_gradients(function, target, *calls):
+    """`check_function`, for both passes."""
+    reference, compiled = copy.deepcopy(function), compile_strictly(function, target)
+    for args in calls:
+        expected = results_and_gradients(reference, args)
+        assert_matches(results_and_gradients(compiled, args), expected)
+    return compiled
+
+
 def computed_by_partita(call):
     """Calls twice, and returns the second result, for which PyTorch may only move data."""
     call()

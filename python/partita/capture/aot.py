@@ -17,6 +17,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from partita.capture.attention import attention_kept_whole
 from partita.capture.causality import mark_causal_attention
 from partita.capture.composites import one_hot_checked
+from partita.capture.eager_kernels import like_eager_kernels
 from partita.capture.experts import experts_differentiable
 from partita.errors import Error
 from partita.importer.decompositions import decomposition_table
@@ -46,7 +47,13 @@ def _adapted() -> Iterator[None]:
     # No program writes to a saved activation, so none is donated, and `retain_graph` is safe.
     # The setting `donated_buffer` would not do, as each backward pass reads it again.
     no_donations = mock.patch.object(aot_stages, "collect_bw_donated_buffer_idxs", _no_places)
-    with attention_kept_whole(), one_hot_checked(), experts_differentiable(), no_donations:
+    with (
+        attention_kept_whole(),
+        one_hot_checked(),
+        experts_differentiable(),
+        like_eager_kernels(),
+        no_donations,
+    ):
         yield
 
 

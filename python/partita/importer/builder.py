@@ -276,10 +276,19 @@ class Builder:
         return self.functional(f"gather {source}{text}", [source, *indices], shape, source.dtype)
 
     def scatter(
-        self, updates: Value, into: Value, subscripts: Subscripts, accumulate: bool = False
+        self,
+        updates: Value,
+        into: Value,
+        subscripts: Subscripts,
+        accumulate: bool = False,
+        may_repeat: bool = False,
     ) -> Value:
+        """With `may_repeat`, different values may be written to one place."""
         text, indices = self._subscripts(subscripts, updates.shape)
         text = f"scatter {'accumulate ' if accumulate else ''}{updates} into {into}{text}"
+        order_matters = into.dtype.is_floating_point if accumulate else may_repeat
+        if order_matters and torch.are_deterministic_algorithms_enabled():
+            text += " {partita.ordered}"
         return self.functional(text, [updates, into, *indices], into.shape, into.dtype)
 
     # Reductions.

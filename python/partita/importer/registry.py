@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from torch._decomp import decomposition_table
 from torch._ops import OpOverload, OpOverloadPacket
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -57,6 +58,11 @@ def decomposition(*operators: OpOverload | OpOverloadPacket) -> Callable[[_F], _
         return function
 
     return register
+
+
+def pytorchs(operator: OpOverload) -> Callable[..., Any]:
+    """PyTorch's own decomposition, for one of ours to build on."""
+    return decomposition_table[operator]
 
 
 def has_rule(operator: object) -> bool:

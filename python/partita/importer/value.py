@@ -88,3 +88,8 @@ class Complex:
 
 def wide_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+
+
+def widened(x: torch.Tensor) -> torch.Tensor:
+    """`Value.widened`, for decompositions."""
+    return x.to(wide_dtype(x.dtype))

@@ -1,12 +1,15 @@
 """Complex numbers, as rotary embeddings use them. The dialect sees only their two parts."""
 
+import functools
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from partita.importer.builder import Builder
-from partita.importer.registry import RULES, Operator, Unsupported, complex_rule
-from partita.importer.rules.arithmetic import promoted
+from partita.importer.registry import RULES, Operator, Unsupported, complex_rule, decomposition
+from partita.importer.rules.arithmetic import as_value, promoted
+from partita.importer.rules.products import require_one_dtype
 from partita.importer.value import Complex, Value
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -58,7 +61,14 @@ _LINEAR_IN_THE_FIRST = (
 )
 for _operator in _LINEAR_IN_THE_FIRST:
     _on_each_part(_operator, 0)
-for _operator in (aten.add.Tensor, aten.sub.Tensor, aten.copy.default, aten.slice_scatter.default):
+for _operator in (
+    aten.add.Tensor,
+    aten.add.Scalar,
+    aten.sub.Tensor,
+    aten.sub.Scalar,
+    aten.copy.default,
+    aten.slice_scatter.default,
+):
     _on_each_part(_operator, 0, 1)
 _on_each_part(aten.empty.memory_format)
 _on_each_part(aten.empty_like.default)
@@ -83,6 +93,7 @@ def convert(b: Builder, input: Value | Complex, *_: Any, **__: Any) -> Value | C
 
 @complex_rule(aten.complex.default)
 def from_parts(b: Builder, real: Value, imag: Value) -> Complex:
+    require_one_dtype("a complex number", real, imag)
     return Complex(b.broadcast(real, b.shape), b.broadcast(imag, b.shape))
 
 
@@ -95,6 +106,14 @@ def polar(b: Builder, abs: Value, angle: Value) -> Complex:
 def exp(b: Builder, input: Complex) -> Complex:
     result = polar(b, b.unary("exp", input.real), input.imag)
     return Complex(result.real, b.select(input.imag.eq(0), input.imag, result.imag))
+
+
+@decomposition(aten._conj.default)
+def conjugate_number(input: Tensor | complex) -> Tensor:
+    """The gradient of a product with a Python number takes this view of it."""
+    if isinstance(input, Tensor):
+        return NotImplemented
+    return torch.scalar_tensor(input.conjugate(), dtype=torch.complex128, device="cpu")
 
 
 @complex_rule(aten._conj.default, aten._conj_physical.default)
@@ -121,6 +140,39 @@ def magnitude(b: Builder, input: Complex) -> Value:
 def multiply(b: Builder, input: Any, other: Any) -> Complex:
     x, y, u, v = promoted(b, *_parts(b, input), *_parts(b, other))
     return Complex(x * u - y * v, x * v + y * u)
+
+
+@complex_rule(aten.reciprocal.default)
+def reciprocal(b: Builder, input: Complex) -> Complex:
+    return divide(b, 1, input)
+
+
+@complex_rule(aten.eq.Tensor, aten.eq.Scalar)
+def equal(b: Builder, input: Any, other: Any) -> Value:
+    (x, y), (u, v) = _parts(b, input), _parts(b, other)
+    dtype = functools.reduce(torch.promote_types, (z.dtype for z in (x, u) if isinstance(z, Value)))
+    x, y, u, v = (as_value(b, part, dtype) for part in (x, y, u, v))
+    return x.eq(u) & y.eq(v)
+
+
+@complex_rule(aten.ne.Tensor, aten.ne.Scalar)
+def unequal(b: Builder, input: Any, other: Any) -> Value:
+    return ~equal(b, input, other)
+
+
+@complex_rule(aten.log.default)
+def log(b: Builder, input: Complex) -> Complex:
+    return Complex(b.unary("log", magnitude(b, input)), angle(b, input))
+
+
+@complex_rule(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
+def power(b: Builder, input: Any, exponent: Any) -> Complex:
+    base = Complex(*promoted(b, *_parts(b, input)))
+    if not isinstance(exponent, Value | Complex) and exponent in (1, 2, 3):
+        return functools.reduce(functools.partial(multiply, b), [base] * int(exponent.real))
+    if not isinstance(exponent, Value | Complex) and exponent == 0:
+        return Complex(b.full(b.shape, 1, b.dtype), b.full(b.shape, 0, b.dtype))
+    return exp(b, multiply(b, log(b, base), exponent))
 
 
 @complex_rule(aten.div.Tensor, aten.div.Scalar)

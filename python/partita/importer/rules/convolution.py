@@ -1,5 +1,7 @@
 """Convolution, its transpose, and their gradients."""
 
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +11,7 @@ from partita.importer.builder import Builder
 from partita.importer.registry import Unsupported, rule
 from partita.importer.rules.products import require_one_dtype
 from partita.importer.rules.shapes import flip
-from partita.importer.sizes import Shape, floor_div
+from partita.importer.sizes import Shape, floor_div, product
 from partita.importer.syntax import bracketed
 from partita.importer.value import Value, wide_dtype
 
@@ -61,10 +63,48 @@ def _swap_within_groups(b: Builder, x: Value, groups: int) -> Value:
     return b.reshape(swapped, (groups * second, floor_div(first, groups), *spatial))
 
 
+def _add_overlapping(b: Builder, patches: Value, window: _Window, size: Shape) -> Value:
+    """Lays patches of the shape [batch, features, *taps, *pixels] out, a stride apart."""
+    rank, strides = len(size), window.strides
+    lead, taps = patches.shape[:2], patches.shape[2:-rank]
+    # A tap is some whole strides and a phase. Outputs of one phase sum over the whole strides.
+    reach = [floor_div((n - 1) * d, s) + 1 for n, d, s in zip(taps, window.dilations, strides)]
+    counts = [floor_div(n + pad + s - 1, s) for n, pad, s in zip(size, window.padding, strides)]
+    margins = [length - 1 for length in reach]
+    pixels = list(map(operator.add, counts, margins))
+    shape = (*lead, *map(operator.mul, reach, strides), *pixels)
+    patches = b.pad(patches, 0, shape, [0] * rank + margins, [*window.dilations, *[1] * rank])
+    phase, count, step = ([f"d{2 + part * rank + dim}" for dim in range(rank)] for part in range(3))
+    indices = [
+        *(f"{step[dim]} * {strides[dim]} + {phase[dim]}" for dim in range(rank)),
+        *(f"{count[dim]} + {margins[dim]} - {step[dim]}" for dim in range(rank)),
+    ]
+    terms = b.affine_view(patches, (*lead, *strides, *counts, *reach), ["d0", "d1", *indices])
+    order = itertools.chain(*((2 + rank + dim, 2 + dim) for dim in range(rank)))
+    sums = b.transpose(b.reduce("sum", terms, range(-rank, 0)), [0, 1, *order])
+    sums = b.reshape(sums, (*lead, *map(operator.mul, counts, strides)))
+    return b.pad(sums, 0, (*lead, *size), [-pad for pad in window.padding])
+
+
+def _convolve_by_patches(
+    b: Builder, x: Value, weight: Value, window: _Window, size: Shape
+) -> Value:
+    """A transposed convolution that multiplies no inserted zeros: each pixel makes a patch."""
+    ones, filters = [1] * len(size), _swap_within_groups(b, weight, window.groups)
+    features, channels, *taps = filters.shape
+    filters = b.transpose(filters, [0, *range(2, x.rank), 1])
+    filters = b.reshape(filters, (features * product(taps), channels, *ones))
+    patches = _convolve(b, x, filters, _Window(ones, [0] * len(size), ones, window.groups))
+    patches = b.reshape(patches, (x.shape[0], features, *taps, *x.shape[2:]))
+    return _add_overlapping(b, patches, window, size)
+
+
 def _convolve_transposed(
     b: Builder, x: Value, weight: Value, window: _Window, size: Shape
 ) -> Value:
     """Spreads the input out by the strides, and convolves that with the mirrored filter."""
+    if product(window.strides) > 1 and all(isinstance(n, int) for n in weight.shape[2:]):
+        return _convolve_by_patches(b, x, weight, window, size)
     spatial = range(2, x.rank)
     reach = [dilation * (taps - 1) for taps, dilation in zip(weight.shape[2:], window.dilations)]
     shape = (*x.shape[:2], *(length + extra for length, extra in zip(size, reach)))
@@ -130,6 +170,9 @@ def convolution_backward(
     output_mask: Sequence[bool],
 ) -> list[Value | None]:
     window = _Window.of(weight, groups, stride, padding, dilation)
+    if 0 in grad_output.shape:
+        shapes = input.shape, weight.shape, bias_sizes or ()
+        return [b.full(x, 0, input.dtype) if used else None for x, used in zip(shapes, output_mask)]
     gradients: list[Value | None] = [None] * 3
     if output_mask[0] and transposed:
         gradients[0] = _convolve(b, grad_output, weight, window)

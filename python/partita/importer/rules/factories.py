@@ -1,9 +1,11 @@
 """Operators that make, copy or convert a tensor. Devices are the compiler's to choose."""
 
+import math
 from typing import Any
 
 import sympy
 import torch
+from torch.utils import deterministic
 
 from partita.importer.builder import Builder
 from partita.importer.registry import rule
@@ -29,9 +31,22 @@ def scalar_tensor(b: Builder, s: Scalar, **_: Any) -> Value:
     aten.empty_strided.default,
     aten.empty_permuted.default,
     aten.empty_like.default,
-    aten._efficientzerotensor.default,
 )
 def empty(b: Builder, *_: Any, **__: Any) -> Value:
+    """Under deterministic algorithms, PyTorch fills it with what will be noticed."""
+    if torch.are_deterministic_algorithms_enabled() and deterministic.fill_uninitialized_memory:
+        return b.full(b.shape, _conspicuous(b.dtype), b.dtype)
+    return zeros(b)
+
+
+def _conspicuous(dtype: torch.dtype) -> float:
+    if dtype.is_floating_point:
+        return math.nan
+    return True if dtype == torch.bool else torch.iinfo(dtype).max
+
+
+@rule(aten._efficientzerotensor.default)
+def zeros(b: Builder, *_: Any, **__: Any) -> Value:
     return b.full(b.shape, 0, b.dtype)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from partita.importer.registry import decomposition
 from partita.importer.rules.keys import INTEGER_OF_WIDTH
-from partita.importer.value import wide_dtype
+from partita.importer.value import widened
 
 aten = torch.ops.aten
 
@@ -25,10 +25,6 @@ def _as_float(x: Tensor) -> Tensor:
     return x if x.is_floating_point() else x.to(torch.get_default_dtype())
 
 
-def _widened(x: Tensor) -> Tensor:
-    return x.to(wide_dtype(x.dtype))
-
-
 @decomposition(aten.signbit.default)
 def signbit(x: Tensor) -> Tensor:
     return (_bits(x) if x.is_floating_point() else x) < 0
@@ -44,7 +40,7 @@ def copysign(x: Tensor, sign: Tensor | float) -> Tensor:
 
 @decomposition(aten.round.decimals)
 def round_to_decimals(x: Tensor, *, decimals: int) -> Tensor:
-    wide, scale = _widened(x), 10.0 ** abs(decimals)
+    wide, scale = widened(x), 10.0 ** abs(decimals)
     rounded = (wide / scale).round() * scale if decimals < 0 else (wide * scale).round() / scale
     return rounded.to(x.dtype)
 
@@ -70,7 +66,7 @@ def fmin(x: Tensor, y: Tensor) -> Tensor:
 @decomposition(aten.hypot.default)
 def hypot(x: Tensor, y: Tensor) -> Tensor:
     x, y = _promoted(x, y)
-    a, b = _widened(x).abs(), _widened(y).abs()
+    a, b = widened(x).abs(), widened(y).abs()
     # The squares themselves could overflow or vanish.
     larger, smaller = torch.maximum(a, b), torch.minimum(a, b)
     length = larger * (1 + (smaller / larger).square()).sqrt()

@@ -1,4 +1,4 @@
-"""The gradients that PyTorch's own decompositions would compute in too much memory."""
+"""The gradients that PyTorch's decompositions lack, or would compute in too much memory."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,7 @@ from torch import Tensor
 from partita.importer.builder import Builder
 from partita.importer.registry import decomposition, rule
 from partita.importer.rules.layers import Attention
-from partita.importer.value import Scalar, Value, wide_dtype
+from partita.importer.value import Scalar, Value, wide_dtype, widened
 
 aten = torch.ops.aten
 
@@ -87,3 +87,31 @@ def nll_loss_backward(
         grad_output = grad_output * weight.view(along_classes)
     classes = torch.arange(input.shape[dim], device=input.device).view(along_classes)
     return torch.where((classes == target) & (target != ignore_index), -grad_output, 0)
+
+
+@decomposition(aten._weight_norm_interface.default)
+def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
+    norms = _sum_to_gains(widened(v).square(), g, dim).sqrt()
+    return (v * (g / norms)).to(v.dtype), norms
+
+
+def _sum_to_gains(x: Tensor, g: Tensor, dim: int) -> Tensor:
+    others = [other for other in range(x.dim()) if other != dim % x.dim()]
+    return (x.sum(others) if others else x).reshape(g.shape)
+
+
+@decomposition(aten._weight_norm_interface_backward.default)
+def weight_norm_backward(
+    grad_w: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    of_g = _sum_to_gains(widened(grad_w) * v, g, dim) / norms
+    of_v = (grad_w - v * (of_g / norms)) * (g / norms)
+    return of_v.to(v.dtype), of_g.to(g.dtype)
+
+
+@decomposition(aten._softmax_backward_data.default)
+def softmax_backward(grad_output: Tensor, output: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
+    """Subtracts before it multiplies, as the kernel does."""
+    gradient, output = widened(grad_output), widened(output)
+    result = output * (gradient - (gradient * output).sum(dim, keepdim=True))
+    return result.to(dtype).contiguous()

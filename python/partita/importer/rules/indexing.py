@@ -9,6 +9,7 @@ from torch import Tensor
 
 from partita.importer.builder import Builder, Subscripts, common_shape
 from partita.importer.registry import Unsupported, decomposition, rule
+from partita.importer.rules.checks import checked
 from partita.importer.sizes import Shape, product, replaced
 from partita.importer.value import Scalar, Value
 
@@ -87,7 +88,7 @@ def _slices(
 def index_copy(b: Builder, input: Value, dim: int, index: Value, source: Value) -> Value:
     x = at_least_1d(b, input)
     updates, subscripts = _slices(b, x, dim, index, source)
-    return b.scatter(updates, x, subscripts)
+    return b.scatter(updates, x, subscripts, may_repeat=True)
 
 
 @rule(aten.index_add.default)
@@ -154,7 +155,7 @@ def index_put(
     return (
         accumulate_into(b, updates, x, subscripts)
         if accumulate
-        else b.scatter(updates, x, subscripts)
+        else b.scatter(updates, x, subscripts, may_repeat=True)
     )
 
 
@@ -162,7 +163,8 @@ def index_put(
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     input, mask = torch.broadcast_tensors(input, mask)
     if source.numel() == 0:
-        return input.clone()
+        result: Tensor = checked(input, ~mask, "masked_scatter has too few elements in its source")
+        return result
     taken = (mask.flatten().cumsum(0) - 1).clamp_min(0)
     return torch.where(mask, source.flatten()[taken].view(input.shape), input)
 

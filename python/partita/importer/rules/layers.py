@@ -3,14 +3,15 @@
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from partita.importer.builder import Builder
-from partita.importer.registry import Unsupported, rule
+from partita.importer.registry import Unsupported, decomposition, pytorchs, rule
 from partita.importer.rules.products import require_one_dtype
-from partita.importer.rules.reductions import var_mean
+from partita.importer.rules.reductions import moments
 from partita.importer.sizes import Shape, product
 from partita.importer.syntax import float_literal
-from partita.importer.value import Operand, Scalar, Value
+from partita.importer.value import Operand, Scalar, Value, widened
 
 aten = torch.ops.aten
 
@@ -40,7 +41,7 @@ def layer_norm(
     result = b.functional(text, [x, scale, shift], x.shape, x.dtype)
     if not (b.uses_result(1) or b.uses_result(2)):
         return result, None, None
-    variance, mean = var_mean(b, x, -1, correction=0)
+    variance, mean = moments(b, x.widened(), [x.rank - 1], correction=0)
     return result, mean, b.unary("rsqrt", variance + eps)
 
 
@@ -70,6 +71,17 @@ def batch_norm(
     if b.fake.is_cpu:  # Only on a GPU does PyTorch return the statistics.
         mean = reciprocal = b.full((0,), 0, x.dtype)
     return result, mean, reciprocal
+
+
+@decomposition(aten.native_group_norm.default)
+def group_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, *settings: Any) -> Any:
+    """PyTorch's folds the mean into the bias, which a large mean then rounds away."""
+    plain = pytorchs(aten.native_group_norm.default)
+    result, mean, reciprocal = plain(widened(input), None, None, *settings)
+    by_channel = (-1,) + (1,) * (input.dim() - 2)
+    result = result if weight is None else result * weight.view(by_channel)
+    result = result if bias is None else result + bias.view(by_channel)
+    return result.to(input.dtype), mean.to(input.dtype), reciprocal.to(input.dtype)
 
 
 class Attention(NamedTuple):

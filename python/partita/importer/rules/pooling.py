@@ -5,14 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from partita.importer.builder import Builder
-from partita.importer.registry import rule
+from partita.importer.registry import decomposition, rule
 from partita.importer.rules.convolution import per_dimension
-from partita.importer.rules.indexing import along
+from partita.importer.rules.indexing import along, index_select
 from partita.importer.rules.reductions import first_match
 from partita.importer.rules.scattering import identity_of
-from partita.importer.sizes import Shape, Size, product, replaced
+from partita.importer.sizes import Shape, Size, floor_div, product, replaced
 from partita.importer.value import Scalar, Value
 
 aten = torch.ops.aten
@@ -71,7 +72,12 @@ def _max_pool(
     plane = input.shape[-rank:]
     positions = b.reshape(b.iota([product(plane)], 0), plane)
     candidates = _windows(b, positions, window, counts, identity_of("min", torch.int64))
-    return largest, first_match(b, windows, largest, candidates, window.dims)
+    if not input.dtype.is_floating_point:
+        return largest, first_match(b, windows, largest, candidates, window.dims)
+    # Of several NaNs it is the last that counts, so their positions go below zero.
+    candidates = b.select(windows.ne(windows), ~candidates, candidates)
+    chosen = first_match(b, windows, largest, candidates, window.dims)
+    return largest, b.select(chosen < 0, ~chosen, chosen)
 
 
 def _max_pool_backward(
@@ -135,19 +141,20 @@ def _avg_pool_backward(
     window, gradient = _Window.of(rank, kernel_size, stride, padding), grad_output.widened()
     plane, counts = input.shape[-rank:], gradient.shape[-rank:]
     divisors = _divisors(b, window, plane, counts, count_include_pad, divisor_override)
-    # Each share goes to the end of its window, and each element sums the shares ahead of it.
-    shape = (*gradient.shape[:-rank], *(size + taps - 1 for size, taps in zip(plane, window.taps)))
-    ends = [taps - 1 - pad for taps, pad in zip(window.taps, window.padding)]
-    shares = b.pad(gradient / divisors.to(gradient.dtype), 0, shape, ends, window.strides)
-    ahead = _Window.of(rank, window.taps, 1, 0)
-    return b.reduce("sum", _windows(b, shares, ahead, plane, 0), window.dims)
-
-
-def _adaptive_bins(b: Builder, count: Size, size: Size) -> tuple[Value, Value]:
-    """Which of `size` elements each of `count` bins holds, and how many."""
-    bins, elements = b.iota((count, 1), 0), b.iota((1, size), 1)
-    start, end = bins * size / count, ((bins + 1) * size + (count - 1)) / count
-    return (start <= elements) & (elements < end), end - start
+    x = gradient / divisors.to(gradient.dtype)
+    for dim, size, taps, stride, pad in zip(window.dims, plane, *window[:3]):
+        # Each element sums the shares of the last few windows that start at or before it.
+        lines, reach = _along_last(b, x, dim), -(-taps // stride)
+        *rows, _ = lines.shape
+        padded = b.pad(lines, 0, (*rows, floor_div(size - 1 + pad, stride) + reach), [reach - 1])
+        latest = f"(d{len(rows)} + {pad}) floordiv {stride}"
+        indices = [*(f"d{d}" for d in range(len(rows))), f"{latest} + d{len(rows) + 1}"]
+        shares = b.affine_view(padded, (*rows, size, reach), indices)
+        if taps % stride:
+            phase = b.binary("rem", b.iota((size, 1), 0) + pad, stride)
+            shares = b.select(phase + (reach - 1 - b.iota([reach], 0)) * stride < taps, shares, 0)
+        x = _along_last(b, b.reduce("sum", shares, [-1]), dim)
+    return x
 
 
 def _along_last(b: Builder, x: Value, dim: int) -> Value:
@@ -155,26 +162,64 @@ def _along_last(b: Builder, x: Value, dim: int) -> Value:
     return b.transpose(x, replaced(replaced(range(x.rank), dim, x.rank - 1), -1, x.axis(dim)))
 
 
+def _adaptive_bins(b: Builder, count: Size, size: Size) -> tuple[Value, Value]:
+    """Where each of `count` bins of `size` elements starts, and how many it holds."""
+    bins = b.iota([count], 0)
+    start, end = bins * size / count, ((bins + 1) * size + (count - 1)) / count
+    return start, end - start
+
+
+def _sum_bins(b: Builder, lines: Value, count: Size) -> Value:
+    *rows, size = lines.shape
+    if 0 in (count, size):
+        return b.full((*rows, count), 0, lines.dtype)
+    if floor_div(size, count) * count == size:
+        return b.reduce("sum", b.reshape(lines, (*rows, count, floor_div(size, count))), [-1])
+    start, lengths = (b.reshape(x, (count, 1)) for x in _adaptive_bins(b, count, size))
+    taps = b.iota([floor_div(size, count) + 2], 0)
+    windows = index_select(b, lines, len(rows), b.binary("min", start + taps, size - 1))
+    return b.reduce("sum", b.select(taps < lengths, windows, 0), [-1])
+
+
 @rule(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)
 def adaptive_avg_pool(b: Builder, input: Value, output_size: Shape) -> Value:
     x = input.widened()
     for dim in range(-len(output_size), 0):
-        lines = _along_last(b, x, dim)
-        holds, counts = _adaptive_bins(b, output_size[dim], lines.shape[-1])
-        spread = b.reshape(lines, (*lines.shape[:-1], 1, lines.shape[-1]))
-        sums = b.reduce("sum", b.select(holds, spread, 0), [-1], keepdim=True)
-        x = _along_last(b, b.reshape(sums / counts.to(x.dtype), sums.shape[:-1]), dim)
+        _, lengths = _adaptive_bins(b, output_size[dim], x.shape[dim])
+        sums = _sum_bins(b, _along_last(b, x, dim), output_size[dim])
+        x = _along_last(b, sums / lengths.to(x.dtype), dim)
     return x
 
 
 def _adaptive_avg_pool_backward(rank: int, b: Builder, grad_output: Value, input: Value) -> Value:
+    """The bins that hold an element are those that it would hold, were the sizes swapped."""
     x = grad_output.widened()
     for dim in range(-rank, 0):
-        lines = _along_last(b, x, dim)
-        holds, counts = _adaptive_bins(b, lines.shape[-1], input.shape[dim])
-        shares = b.reshape(lines, (*lines.shape, 1)) / counts.to(x.dtype)
-        x = _along_last(b, b.reduce("sum", b.select(holds, shares, 0), [-2]), dim)
+        _, lengths = _adaptive_bins(b, x.shape[dim], input.shape[dim])
+        shares = _along_last(b, x, dim) / lengths.to(x.dtype)
+        x = _along_last(b, _sum_bins(b, shares, input.shape[dim]), dim)
     return x
+
+
+@decomposition(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
+def adaptive_max_pool(input: Tensor, output_size: Sequence[int]) -> tuple[Tensor, Tensor]:
+    rank = len(output_size)
+    # Flat places in the input, indexed by the output's dimensions and then by the window's.
+    places = input.new_zeros((), dtype=torch.int64)
+    for dim, (old, new) in enumerate(zip(input.shape[-rank:], output_size)):
+        outputs = torch.arange(new, device=input.device)[:, None]
+        taps = torch.arange(old // max(new, 1) + 2, device=input.device)
+        # A short window repeats its last element.
+        window = torch.minimum(outputs * old // new + taps, ((outputs + 1) * old - 1) // new)
+        shape = [1] * (2 * rank)
+        shape[dim], shape[rank + dim] = window.shape
+        places = places * old + window.view(shape)
+    places = places.flatten(rank)
+    windows = input.flatten(-rank)[..., places]
+    values = windows.amax(-1, keepdim=True)
+    first = places.where(windows == values, torch.iinfo(torch.int64).max).amin(-1)
+    last_nan = places.where(windows.isnan(), -1).amax(-1)
+    return values.squeeze(-1), first.where(last_nan < 0, last_nan)
 
 
 def _rule_for_each_rank(name: str, function: Callable[..., Any]) -> None:

@@ -1,5 +1,6 @@
 """Reductions and running totals."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -55,6 +56,17 @@ def mean(b: Builder, input: Value, dim: Dims = None, *_: Any, **__: Any) -> Valu
     return _mean(b, input.to(wide_dtype(b.dtype)), reduced_dims(input, dim))
 
 
+def moments(b: Builder, x: Value, dims: Sequence[int], correction: Scalar) -> tuple[Value, Value]:
+    """The variance and the mean."""
+    # Measured from one of the elements, the mean of equal ones is exact.
+    finite = b.select(b.unary("abs", x) < math.inf, x, 0)
+    pivot = b.pad(finite, 0, [1 if dim in dims else size for dim, size in enumerate(x.shape)], [])
+    centre = pivot + _mean(b, x - pivot, dims)
+    deviation = x - centre
+    squares = b.reduce("sum", deviation * deviation, dims, keepdim=True)
+    return squares / b.binary("max", b.full((), _count(x, dims), x.dtype) - correction, 0), centre
+
+
 @rule(aten.var_mean.correction)
 def var_mean(
     b: Builder,
@@ -64,17 +76,29 @@ def var_mean(
     correction: Scalar | None = None,
     keepdim: bool = False,
 ) -> tuple[Value, Value]:
-    x, dims = input.widened(), reduced_dims(input, dim)
-    centre = _mean(b, x, dims)
-    deviation = x - centre
-    squares = b.reduce("sum", deviation * deviation, dims, keepdim=True)
-    count = b.full((), _count(x, dims), x.dtype)
-    return squares / b.binary("max", count - (1 if correction is None else correction), 0), centre
+    """As on the CPU, f32 is summed in f64, where no square overflows or vanishes.
+
+    The batch and group norms that decompose into this stay in f32, as their kernels' results do.
+    """
+    is_for_norm = "_norm" in str(b.node.meta.get("original_aten"))
+    x = input.to(torch.float64) if input.dtype == torch.float32 and not is_for_norm else input
+    return moments(b, x.widened(), reduced_dims(x, dim), 1 if correction is None else correction)
 
 
 @rule(aten.var.correction)
 def var(b: Builder, *args: Any, **kwargs: Any) -> Value:
     return var_mean(b, *args, **kwargs)[0]
+
+
+@rule(aten.std_mean.correction)
+def std_mean(b: Builder, *args: Any, **kwargs: Any) -> tuple[Value, Value]:
+    variance, centre = var_mean(b, *args, **kwargs)
+    return b.unary("sqrt", variance), centre
+
+
+@rule(aten.std.correction)
+def std(b: Builder, *args: Any, **kwargs: Any) -> Value:
+    return std_mean(b, *args, **kwargs)[0]
 
 
 def first_match(

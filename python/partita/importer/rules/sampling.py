@@ -1,13 +1,15 @@
-"""The gradients of `grid_sample`, with PyTorch's choices at the borders."""
+"""`grid_sample` and its gradients, with PyTorch's choices at the borders."""
 
+import functools
+import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from partita.importer.registry import decomposition
-from partita.importer.value import wide_dtype
+from partita.importer.value import wide_dtype, widened
 
 aten = torch.ops.aten
 
@@ -22,6 +24,8 @@ class _Taps(NamedTuple):
     weights: Tensor
     slopes: Tensor
     """The derivatives of the weights by the grid's coordinate."""
+    inside: Tensor
+    """The others read the first pixel, which must not count even if it is infinite."""
 
 
 def _padded(x: Tensor, size: Tensor, padding: int, align_corners: bool) -> tuple[Tensor, Tensor]:
@@ -63,7 +67,25 @@ def _taps(grid: Tensor, length: int, mode: int, padding: int, align_corners: boo
         weights, slopes = _cubic(x - places)
         places = _padded(places, size, padding, align_corners)[0]
     inside = (places >= 0) & (places < size)
-    return _Taps(*(part.where(inside, 0) for part in (places, weights, slopes * scale)))
+    return _Taps(*(part.where(inside, 0) for part in (places, weights, slopes * scale)), inside)
+
+
+@decomposition(aten.grid_sampler_2d.default)
+def grid_sampler_2d(input: Tensor, grid: Tensor, *settings: Any) -> Tensor:
+    images, points = widened(input), widened(grid)[:, None]
+    rows, columns = (
+        list(map(_Taps._make, zip(*(x.unbind(-1) for x in _taps(coordinates, length, *settings)))))
+        for coordinates, length in zip((points[..., 1:], points[..., :1]), input.shape[2:])
+    )
+    batch, channels = (torch.arange(size, device=input.device) for size in input.shape[:2])
+    planes = batch.view(-1, 1, 1, 1), channels.view(-1, 1, 1)
+
+    def term(row: _Taps, column: _Taps) -> Tensor:
+        pixels = images[(*planes, row.places.long(), column.places.long())]
+        return pixels.where(row.inside & column.inside, 0) * (row.weights * column.weights)
+
+    terms = itertools.starmap(term, itertools.product(rows, columns))
+    return functools.reduce(torch.add, terms).to(input.dtype)
 
 
 @decomposition(aten.grid_sampler_2d_backward.default)
@@ -83,10 +105,11 @@ def grid_sampler_2d_backward(
     gradient = grad_output.to(wide).flatten(2)[..., None, None]
     rows = _Taps(*(x.unsqueeze(-1) for x in _taps(points[..., 1:], height, *settings)))
     columns = _Taps(*(x.unsqueeze(-2) for x in _taps(points[..., :1], width, *settings)))
-    shares = gradient * rows.weights * columns.weights
+    inside = rows.inside & columns.inside
+    shares = (gradient * rows.weights * columns.weights).where(inside, 0)
     places = (rows.places.long() * width + columns.places.long()).expand(shares.shape).flatten(2)
 
-    pulls = gradient * images.gather(2, places).view(shares.shape)
+    pulls = gradient * images.gather(2, places).view(shares.shape).where(inside, 0)
     slopes = (rows.weights * columns.slopes, rows.slopes * columns.weights)
     of_grid = torch.stack([(pulls * slope).sum((1, 3, 4)) for slope in slopes], -1)
     of_input = torch.zeros_like(images).scatter_add(2, places, shares.flatten(2))

@@ -8,6 +8,7 @@ from partita.importer.builder import Builder
 from partita.importer.registry import rule
 from partita.importer.rules.indexing import accumulate_into, along, at_least_1d
 from partita.importer.rules.keys import DIGIT_BITS, RADIX, ordered_keys
+from partita.importer.rules.sorting import ascending_order
 from partita.importer.sizes import Shape, replaced
 from partita.importer.value import Operand, Value
 
@@ -32,7 +33,9 @@ def scatter(b: Builder, input: Value, dim: int, index: Value, src: Operand) -> V
     if 0 in index.shape:
         return input
     x, index = at_least_1d(b, input), at_least_1d(b, index)
-    return b.scatter(_scattered(b, src, index), x, along(index, dim))
+    return b.scatter(
+        _scattered(b, src, index), x, along(index, dim), may_repeat=isinstance(src, Value)
+    )
 
 
 @rule(aten.scatter_add.default)
@@ -92,6 +95,26 @@ def _extreme_by_digits(
     return b.reshape(b.slice(table, len(shape), 1, 1), shape)
 
 
+def _product_by_sorting(
+    b: Builder, combiner: str, updates: Value, index: Value, dim: int, shape: Shape
+) -> Value:
+    """Sorted by place, the updates are multiplied along runs, in spans that double."""
+    swap = replaced(replaced(range(index.rank), dim, index.rank - 1), -1, dim)
+    places, factors = (b.transpose(x, swap) for x in (index.to(torch.int64), updates.widened()))
+    length, size = places.shape[-1], shape[dim]
+    order = ascending_order(b, places, size.bit_length() if isinstance(size, int) else 64)
+    places, factors = (b.gather(x, along(order, -1), order.shape) for x in (places, factors))
+    for bit in range((length - 1).bit_length() if isinstance(length, int) else 31):
+        is_in_run = b.pad(places, -1, places.shape, [1 << bit]).eq(places)
+        factors *= b.select(is_in_run, b.pad(factors, 1, places.shape, [1 << bit]), 1)
+    # The last of each run goes to a column of its own.
+    is_last = b.pad(places, -1, places.shape, [-1]).ne(places).to(torch.int32)
+    places, factors, is_last = (b.transpose(x, swap) for x in (places, factors, is_last))
+    table = b.full((*shape, 2), 1, factors.dtype)
+    table = b.scatter(factors, table, [*along(places, dim), is_last])
+    return b.reshape(b.slice(table, len(shape), 1, 1), shape).to(updates.dtype)
+
+
 @rule(aten.scatter_reduce.two)
 def scatter_reduce(
     b: Builder,
@@ -119,8 +142,9 @@ def scatter_reduce(
     if combiner == "sum":
         result = accumulate_into(b, updates, start, along(index, dim))
     else:
-        searches = combiner == "prod" or b.known(index.shape[dim] <= _SEARCH_LIMIT)
-        combine = _combine_by_search if searches else _extreme_by_digits
+        combine = _product_by_sorting if combiner == "prod" else _extreme_by_digits
+        if b.known(index.shape[dim] <= _SEARCH_LIMIT):
+            combine = _combine_by_search
         found = combine(b, combiner, updates, index, dim, x.shape)
         result = b.binary("mul" if combiner == "prod" else combiner, start, found)
     if reduce == "mean":

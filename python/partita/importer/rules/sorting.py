@@ -80,6 +80,11 @@ def _least(b: Builder, keys: Value, count: Size, bits: int) -> Value:
     return b.slice(order, keys.rank - 1, 0, count)
 
 
+def ascending_order(b: Builder, keys: Value, bits: int) -> Value:
+    """Sorts rows of integers that differ only in their lowest `bits`, and gives their order."""
+    return _least(b, keys, keys.shape[-1], bits)
+
+
 def _bits_of_indices(node: fx.Node) -> int | None:
     """The width of a top-k's indices. A mixture of experts sorts those, in a round or two."""
     root = viewed_root(node)

@@ -1,0 +1,96 @@
+"""Operators that tracing would take apart, differentiate or merge unlike eager's kernels."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch._C import DispatchKey
+from torch._decomp.decompositions import upsample_compute_output_size
+from torch._functorch import compile_utils
+from torch._ops import OpOverload
+
+from partita.capture.composites import COMPOSITE, replaced
+from partita.importer.rules.checks import multilabel_margin_loss
+from partita.importer.rules.random import DRAWS
+from partita.importer.rules.resampling import RESIZINGS, Resizing
+
+aten = torch.ops.aten
+
+
+class _Resize(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, resizing: Resizing, x: Tensor, size: Any, *options: Any) -> Tensor:
+        ctx.resizing, ctx.shape, ctx.options = resizing, x.shape, options
+        return resizing.forward(x, size, *options)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        of_input = ctx.resizing.backward(gradients[0], ctx.shape, *ctx.options)
+        return None, of_input, None, *[None] * len(ctx.options)
+
+
+def _resize_by_lists(operator: OpOverload, x: Tensor, size: Any, *options: Any) -> Any:
+    *corners, factors = options
+    size = upsample_compute_output_size(x.shape, size, factors)
+    return operator(x, size, *corners, *(factors or ()))
+
+
+def _cumprod_backward(gradient: Tensor, x: Tensor, dim: int, output: Tensor) -> Tensor:
+    """Traced, PyTorch's formula has a product over the whole row for each element."""
+    if x.dim() == 0:
+        return gradient
+
+    def sums_from_each(terms: Tensor) -> Tensor:
+        return terms.flip(dim).cumsum(dim).flip(dim)
+
+    zeros_so_far = (x == 0).cumsum(dim)
+    is_first_zero = (x == 0) & (zeros_so_far == 1)
+    without_it = x.masked_fill(is_first_zero, 1).cumprod(dim)
+    at_zero = sums_from_each(gradient * without_it.conj()).where(is_first_zero, 0)
+    return (sums_from_each(gradient * output.conj()) / x.conj()).where(zeros_so_far == 0, at_zero)
+
+
+def _affine_grid_backward(gradient: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+    """PyTorch's needs fixed sizes."""
+    rank = len(size) - 2
+    identity = torch.eye(rank, rank + 1, dtype=gradient.dtype, device=gradient.device)
+    points = aten.affine_grid_generator(identity[None], [1, *size[1:]], align_corners)
+    return gradient.flatten(1, -2).mT @ F.pad(points.flatten(0, -2), (0, 1), value=1)
+
+
+def _bernoulli(like: Tensor, p: float, **options: Any) -> Tensor:
+    """It draws in row-major order, but would be traced as `bernoulli_` is, which need not."""
+    return like.new_empty(like.shape).bernoulli_(p, **options)
+
+
+def _replacements() -> Iterator[tuple[OpOverload, Any, Sequence[DispatchKey]]]:
+    # PyTorch's decompositions of these are registered ahead of autograd.
+    both = (DispatchKey.Autograd, COMPOSITE)
+    for operator, resizing in RESIZINGS.items():
+        yield operator.vec, functools.partial(_resize_by_lists, operator.default), both
+        yield operator.default, functools.partial(_Resize.apply, resizing), both
+    yield aten.cumprod_backward.default, _cumprod_backward, [COMPOSITE]
+    yield aten.affine_grid_generator_backward.default, _affine_grid_backward, [COMPOSITE]
+    yield (
+        aten.multilabel_margin_loss_forward.default,
+        multilabel_margin_loss,
+        [DispatchKey.Autograd],
+    )
+    yield aten.bernoulli.p, _bernoulli, [DispatchKey.Autograd]
+
+
+@contextlib.contextmanager
+def like_eager_kernels() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        # The partitioner merges equal calls, unless they are in this list.
+        draws = [*compile_utils.rand_ops, *DRAWS]
+        stack.enter_context(mock.patch.object(compile_utils, "rand_ops", draws))
+        for operator, function, keys in _replacements():
+            for key in keys:
+                stack.enter_context(replaced(operator, function, key))
+        yield
