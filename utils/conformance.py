@@ -1,9 +1,11 @@
-"""Runs PyTorch's own operator database through Partita, three seeded samples an entry."""
+"""Runs PyTorch's own operator database through Partita, and compares with eager PyTorch."""
 
 import argparse
 import copy
 import enum
 import functools
+import logging
+import math
 import os
 import random
 import re
@@ -11,12 +13,13 @@ import sys
 import textwrap
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils import _pytree as pytree
 
 import partita
@@ -30,6 +33,16 @@ TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 4e-3, tor
 _MAY_PICK_ANY_EQUAL = {"kthvalue", "mode", "topk"}
 # In bfloat16 PyTorch's kernel rounds the places that it samples, so float32 gives the answer.
 _ROUNDS_COORDINATES = {"grid_sampler_2d"}
+# Eager's results for these extreme values follow from its method, not from the operator's meaning.
+_UNDEFINED = {
+    # Whether NaN loses a comparison.
+    r"cdist|mode|nn.functional.(multi_margin_loss|pdist)": {"NaN"},
+    # Which results an infinity or a NaN reaches.
+    r"fft\..*|stft|nn.functional.conv_transpose.d": {"infinities", "NaN"},
+    # Coordinates beyond the integers, and poles.
+    r"grid_sampler_2d|nn.functional.grid_sample": {"large", "infinities", "NaN"},
+    r"(special.)?polygamma.*": {"large", "infinities"},
+}
 # An unsupported operator, a graph break, or sizes that depend on data; not the compiler failing.
 _REFUSAL = re.compile(r"strict=True, but|cannot capture.*(DataDependent|Unbacked)", re.DOTALL)
 # The table replaces this section of a page, which is the last.
@@ -65,81 +78,323 @@ def _function(op: Any) -> Any:
     return type(op.op)(op.op.__code__, names, None, op.op.__defaults__, op.op.__closure__)
 
 
-class _Samples(torch.nn.Module):
-    """Applies an entry to each of its samples. Their tensors are inputs; the rest is constant."""
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+Change = Callable[[Tensor], Tensor]
 
-    def __init__(self, op: Any, dtype: torch.dtype) -> None:
+
+@dataclass(frozen=True)
+class Settings:
+    target: str = "host"
+    dtype: torch.dtype = torch.float32
+    dynamic: bool = False
+    samples: int = SAMPLES
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.target == "cuda" else "cpu"
+
+
+class _Calls(torch.nn.Module):
+    """Applies a function to each of its calls. Their tensors are inputs; the rest is constant."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
-        torch.manual_seed(0)
-        samples = list(op.sample_inputs("cpu", dtype))
-        chosen = random.Random(op.full_name).sample(samples, min(SAMPLES, len(samples)))
-        self.function = _function(op)
-        self.calls = [((sample.input, *sample.args), sample.kwargs) for sample in chosen]
+        self.function = function
 
-    def forward(self, calls: list[tuple[tuple[Any, ...], dict[str, Any]]]) -> list[Any]:
+    def forward(self, calls: list[Call]) -> list[Any]:
         return [self.function(*args, **kwargs) for args, kwargs in calls]
 
-    def results(
-        self, module: torch.nn.Module, device: str = "cpu", dynamic: bool = False
-    ) -> list[Any]:
-        # A deep copy keeps strides and aliases, but fails on some sparse layouts.
-        tensors = (x for x in pytree.tree_leaves(self.calls) if isinstance(x, torch.Tensor))
-        sparse = {id(x): x.clone() for x in tensors if x.layout != torch.strided}
-        calls = pytree.tree_map_only(
-            torch.Tensor, lambda x: x.to(device), copy.deepcopy(self.calls, sparse)
+
+def _call_of(sample: Any) -> Call:
+    return (sample.input, *sample.args), sample.kwargs
+
+
+def _tensors(tree: Any) -> list[Tensor]:
+    return [x for x in pytree.tree_leaves(tree) if isinstance(x, Tensor)]
+
+
+def _changed(calls: list[Call], change: Change) -> list[Call]:
+    """A tensor that is passed twice stays one tensor."""
+    torch.manual_seed(0)
+    changed = {id(x): change(x) if x.layout == torch.strided else x for x in _tensors(calls)}
+    result: list[Call] = pytree.tree_map_only(Tensor, lambda x: changed[id(x)], calls)
+    return result
+
+
+def _with_gaps(x: Tensor) -> Tensor:
+    return x.new_zeros((*x.shape, 2))[..., 1].copy_(x)
+
+
+def _in_another_layout(x: Tensor) -> Tensor:
+    order = torch.randperm(x.dim()).tolist()
+    stored = _with_gaps(x.permute(order)) if torch.rand(()) < 0.5 else x.permute(order).contiguous()
+    return stored.permute([order.index(dim) for dim in range(x.dim())])
+
+
+def _sprinkled(*values: float) -> Change:
+    def sprinkle(x: Tensor) -> Tensor:
+        choices = torch.tensor(values, dtype=x.dtype)[torch.randint(len(values), x.shape)]
+        return choices.where(torch.rand(x.shape) < 0.25, x)
+
+    return sprinkle
+
+
+_EXTREMES: dict[str, Change] = {
+    "large": lambda x: x * 1e20,
+    "tiny": lambda x: x * 1e-25,
+    "times 20": lambda x: x * 20,
+    "far from 0": lambda x: x + 1e4,
+    "constant": lambda x: torch.full_like(x, 30000.3),
+    "zeros": _sprinkled(0.0, -0.0),
+    "infinities": _sprinkled(math.inf, -math.inf),
+    "NaN": _sprinkled(math.nan),
+}
+
+
+def _on_floats(change: Change) -> Change:
+    """Keeps the strides, so that no new program is needed."""
+
+    def apply(x: Tensor) -> Tensor:
+        if not x.is_floating_point() or torch._debug_has_internal_overlap(x) == 1:
+            return x
+        return copy.deepcopy(x).copy_(change(x))
+
+    return apply
+
+
+def _assert_matches(actual: Any, expected: Any, exact: Any = None) -> None:
+    """An element may instead be as near to the `exact` result as eager's farthest one is."""
+    if not isinstance(expected, Tensor):
+        assert actual == expected or repr(actual) == repr(expected), (
+            f"got {actual}, expected {expected}"
         )
-        for x in pytree.tree_leaves(calls) if dynamic else ():
-            if isinstance(x, torch.Tensor):
-                torch._dynamo.maybe_mark_dynamic(x, list(range(x.dim())))
+        return
+    tolerance, scale = TOLERANCES.get(expected.dtype.to_real(), 0), 0.0
+    if tolerance and expected.numel():
+        scale = float(expected.abs().double().nan_to_num(0, 0, 0).square().mean().sqrt())
+    actual, margin = actual.cpu(), tolerance * (scale + 0.01)
+    if exact is not None and actual.shape == expected.shape and expected.numel():
+        margin = tolerance * scale + (torch.finfo(expected.dtype).tiny if tolerance else 0)
+        exact = exact.to(expected.dtype)
+        error = float((expected - exact).abs().nan_to_num(0, 0, 0).max()) if tolerance else 0
+        is_near = torch.isclose(actual, exact, tolerance, margin + 4 * error, equal_nan=True)
+        actual = expected.where(is_near, actual)
+    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=margin, equal_nan=True)
+
+
+def _are_alike_floats(actual: Any, expected: Any) -> bool:
+    is_float = isinstance(expected, Tensor) and expected.is_floating_point()
+    return is_float and (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+
+
+def _ignoring_overflow(actual: Any, expected: Any) -> Any:
+    """Whether a sum that overflows is infinite or NaN depends on its order."""
+    if not _are_alike_floats(actual, expected):
+        return actual
+    return actual.where(actual.isfinite() | expected.isfinite(), expected)
+
+
+def _ignoring_lost_infinities(actual: Any, expected: Any) -> Any:
+    """Eager's running means turn an infinity into NaN."""
+    if not _are_alike_floats(actual, expected):
+        return actual
+    return expected.where(actual.isinf() & expected.isnan(), actual)
+
+
+class _Trial:
+    """Each public method is a kind of check. It raises if Partita differs from eager PyTorch,
+    and returns whether the entry has samples of that kind."""
+
+    def __init__(self, op: Any, settings: Settings) -> None:
+        self._op, self._settings = op, settings
+        self._eager = _Calls(_function(op))
+        self._compiled = self._compile()
+
+    def _compile(self) -> Any:
+        return partita.compile(
+            _Calls(self._eager.function), target=self._settings.target, strict=True
+        )
+
+    def _samples(self, requires_grad: bool = False) -> list[Call]:
         torch.manual_seed(0)
-        return pytree.tree_leaves(module(calls))
+        samples = list(self._op.sample_inputs("cpu", self._settings.dtype, requires_grad))
+        count = min(self._settings.samples, len(samples))
+        return list(map(_call_of, random.Random(self._op.full_name).sample(samples, count)))
 
-
-def _is_determined(name: str, samples: _Samples, position: int) -> bool:
-    """Whether PyTorch promises the values of the entry's result at this position."""
-    if name in _MAY_PICK_ANY_EQUAL and position % 2:
-        inputs = [args[0] for args, _ in samples.calls]
-        return all(input.unique().numel() == input.numel() for input in inputs)
-    return "empty" not in name
-
-
-def _assert_matches(actual: Any, expected: Any, values_matter: bool) -> None:
-    if not isinstance(expected, torch.Tensor):
-        assert actual == expected, f"got {actual}, expected {expected}"
-    elif not values_matter:
-        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    else:
-        tolerance, scale = TOLERANCES.get(expected.dtype.to_real(), 0), 0.0
-        if tolerance and expected.numel():
-            scale = float(expected.abs().double().nan_to_num(0, 0, 0).square().mean().sqrt())
-        torch.testing.assert_close(
-            actual.cpu(), expected, rtol=tolerance, atol=tolerance * (scale + 0.01), equal_nan=True
+    def _inputs(self, calls: list[Call], device: str, layout: Change | None = None) -> list[Call]:
+        # A deep copy keeps strides and aliases, but fails on some sparse layouts.
+        sparse = {id(x): x.clone() for x in _tensors(calls) if x.layout != torch.strided}
+        calls = _changed(
+            copy.deepcopy(_changed(calls, Tensor.detach), sparse), lambda x: x.to(device)
         )
+        calls = pytree.tree_map(lambda x: device if isinstance(x, str) and x == "cpu" else x, calls)
+        calls = _changed(calls, layout) if layout else calls
+        for x in _tensors(calls) if self._settings.dynamic else ():
+            torch._dynamo.maybe_mark_dynamic(x, list(range(x.dim())))
+        torch.manual_seed(0)
+        return calls
 
+    def _results(self, module: Any, calls: list[Call], layout: Change | None = None) -> list[Any]:
+        # Each device has its own random numbers.
+        is_random = self._eager.function is not self._op.op
+        device = self._settings.device if module is not self._eager or is_random else "cpu"
+        with torch.no_grad():
+            results = pytree.tree_leaves(module(self._inputs(calls, device, layout)))
+        return [x.cpu() if isinstance(x, Tensor) else x for x in results]
 
-@torch.no_grad()
-def check(name: str, target: str, dtype: torch.dtype, dynamic: bool = False) -> Result:
-    """Anything but eager's result or a refusal by name is wrong."""
-    op = entries(dtype)[name]
-    torch.compiler.reset()
-    with warnings.catch_warnings(action="ignore"):
-        samples = _Samples(op, dtype)
+    def _is_determined(self, calls: list[Call], position: int) -> bool:
+        """Whether PyTorch promises the values of the entry's result at this position."""
+        if self._op.full_name in _MAY_PICK_ANY_EQUAL and position % 2:
+            inputs = [args[0].nan_to_num() for args, _ in calls]
+            return all(input.unique().numel() == input.numel() for input in inputs)
+        return "empty" not in self._op.full_name
+
+    def _compare(self, calls: list[Call], *results: list[Any]) -> None:
+        for position, (actual, expected, *exact) in enumerate(zip(*results, strict=True)):
+            if self._is_determined(calls, position):
+                _assert_matches(actual, expected, *exact)
+            else:
+                assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+
+    def _expected(self, calls: list[Call], layout: Change | None = None) -> list[Any]:
+        if self._settings.dtype == torch.bfloat16 and self._op.full_name in _ROUNDS_COORDINATES:
+            return [x.bfloat16() for x in self._results(self._eager, _changed(calls, Tensor.float))]
+        return self._results(self._eager, calls, layout)
+
+    def values(self) -> bool:
+        calls = self._samples()
+        self._compare(calls, self._results(self._compiled, calls), self._expected(calls))
+        return True
+
+    def layouts(self) -> bool:
+        calls = self._samples()
         try:
-            compiled = partita.compile(samples, target=target, strict=True)
-            actual = samples.results(compiled, "cuda" if target == "cuda" else "cpu", dynamic)
-            expected = samples.results(samples)
-            if dtype == torch.bfloat16 and name in _ROUNDS_COORDINATES:
-                samples.calls = pytree.tree_map_only(
-                    torch.Tensor, torch.Tensor.float, samples.calls
-                )
-                expected = [x.bfloat16() for x in samples.results(samples)]
-            for position, pair in enumerate(zip(actual, expected, strict=True)):
-                _assert_matches(*pair, _is_determined(name, samples, position))
+            expected = self._expected(calls, _in_another_layout)
+        except RuntimeError:  # As a view does.
+            return False
+        if not _tensors(calls):
+            return False
+        self._compare(calls, self._results(self._compile(), calls, _in_another_layout), expected)
+        return True
+
+    def extremes(self) -> bool:
+        ordinary, faults = self._samples(), []
+        if not any(x.is_floating_point() for x in _tensors(ordinary)):
+            return False
+        self._results(self._compiled, ordinary)
+        skipped = [x for key, x in _UNDEFINED.items() if re.fullmatch(key, self._op.full_name)]
+        for name, change in _EXTREMES.items():
+            if any(name in names for names in skipped):
+                continue
+            calls = _changed(ordinary, _on_floats(change))
+            try:
+                self._compare_extreme(calls)
+            except (AssertionError, partita.Error) as error:
+                faults.append(f"{name}: {error}")
+        assert not faults, "; ".join(faults)
+        return True
+
+    def _compare_extreme(self, calls: list[Call]) -> None:
+        try:
+            expected = self._expected(calls)
+        except RuntimeError as error:
+            self._assert_raises(self._compiled, calls, error)
+            return
+        try:
+            wide = _changed(calls, lambda x: x.double() if x.is_floating_point() else x)
+            exact = self._results(self._eager, wide)
+        except RuntimeError:
+            exact = expected
+        actual = self._results(self._compiled, calls)
+        if all(x.isfinite().all() for x in _tensors(calls) if x.layout == torch.strided):
+            actual = list(map(_ignoring_overflow, actual, expected))
+        else:
+            actual = list(map(_ignoring_lost_infinities, actual, expected))
+        self._compare(calls, actual, expected, exact)
+
+    def gradients(self) -> bool:
+        op = self._op
+        if not op.supports_autograd or self._settings.dtype not in op.supported_backward_dtypes(
+            "cpu"
+        ):
+            return False
+        calls = self._samples(requires_grad=True)
+        try:
+            expected = self._gradients(self._eager, calls)
+        except RuntimeError:
+            return False
+        for actual, wanted in zip(self._gradients(self._compile(), calls), expected, strict=True):
+            _assert_matches(actual, wanted)
+        return bool(expected)
+
+    def _gradients(self, module: Any, calls: list[Call]) -> list[Tensor]:
+        """Of a random sum of the results."""
+        is_random = self._eager.function is not self._op.op
+        device = self._settings.device if module is not self._eager or is_random else "cpu"
+        inputs = self._inputs(calls, device)
+        pairs = zip(_tensors(inputs), _tensors(calls))
+        leaves = [x.requires_grad_() for x, sample in pairs if sample.requires_grad]
+        results = [x for x in _tensors(module(inputs)) if x.requires_grad]
+        if not results:
+            return []
+        weights = []
+        for result in results:
+            torch.manual_seed(1)
+            weights.append(torch.randn(result.shape, dtype=result.dtype).to(result.device))
+        gradients = torch.autograd.grad(results, leaves, weights, materialize_grads=True)
+        return [gradient.to_dense().cpu() for gradient in gradients]
+
+    def errors(self) -> bool:
+        if self._op.error_inputs_func is None:
+            return False
+        torch.manual_seed(0)
+        faults = []
+        for case in self._op.error_inputs("cpu"):
+            calls = [_call_of(case.sample_input)]
+            # Capture gives these a meaning: a copy into `out`, and `1 + 2` for `Tensor.__radd__`.
+            if "out" in case.sample_input.kwargs or (not _tensors(calls) and "__" in self._op.name):
+                continue
+            try:
+                self._results(self._eager, calls)
+            except Exception as error:
+                try:
+                    self._assert_raises(self._compile(), calls, error)
+                except AssertionError as fault:
+                    faults.append(str(fault))
+        assert not faults, "; ".join(faults)
+        return True
+
+    def _assert_raises(self, module: Any, calls: list[Call], eagers: Exception) -> None:
+        try:
+            self._results(module, calls)
+        except (partita.Error, type(eagers)):
+            return
+        except Exception as error:
+            raise AssertionError(f"{error!r} in place of {eagers!r}") from None
+        raise AssertionError(f"no error, but eager says: {textwrap.shorten(str(eagers), 120)}")
+
+
+KINDS = ("values", "extremes", "layouts", "gradients", "errors")
+
+
+def check(name: str, settings: Settings, kinds: Sequence[str] = ("values",)) -> dict[str, Result]:
+    """Anything but eager's result or a refusal by name is wrong. Leaves out the kinds for which
+    the entry has no samples."""
+    torch.compiler.reset()
+    trial, results = _Trial(entries(settings.dtype)[name], settings), dict[str, Result]()
+    for kind in kinds:
+        if (values := results.get("values")) and values.verdict is Verdict.REFUSED:
+            break
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                if getattr(trial, kind)():
+                    results[kind] = Result(Verdict.RIGHT)
         except Exception as error:
             if isinstance(error, partita.Error) and _REFUSAL.match(str(error)):
-                return Result(Verdict.REFUSED, str(error))
-            return Result(Verdict.WRONG, f"{type(error).__name__}: {error}")
-    return Result(Verdict.RIGHT)
+                results[kind] = Result(Verdict.REFUSED, str(error))
+            else:
+                results[kind] = Result(Verdict.WRONG, f"{type(error).__name__}: {error}")
+    return results
 
 
 def _cause(reason: str) -> str:
@@ -176,9 +431,10 @@ def _summary(results: dict[str, Result]) -> str:
     return ", ".join(f"{counts[verdict]} {verdict.value}" for verdict in Verdict)
 
 
-def _check_in_worker(target: str, dtype: torch.dtype, dynamic: bool, name: str) -> Result:
+def _check_in_worker(settings: Settings, kinds: Sequence[str], name: str) -> dict[str, Result]:
     torch.set_num_threads(1)
-    return check(name, target, dtype, dynamic)
+    logging.disable(logging.ERROR)  # Tracing logs each error that it raises.
+    return check(name, settings, kinds)
 
 
 def main(argv: Sequence[str]) -> int:
@@ -188,6 +444,9 @@ def main(argv: Sequence[str]) -> int:
     add("--target", choices=["cuda", "host", "sim"], default="host")
     add("--dtype", choices=DTYPES, default="float32")
     add("--dynamic", action="store_true", help="make every size of every input a symbol")
+    add("--kind", choices=KINDS, action="append", help="may be repeated (default: all)")
+    add("--samples", type=int, default=SAMPLES, help=f"for each entry (default: {SAMPLES})")
+    add("--every", type=int, default=1, metavar="N", help="run only every Nth entry")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="default: every core")
     add("--table", type=Path, help="the page for the table (a plain run: docs/operators.md)")
     add("--verbose", action="store_true", help="also say why each refused entry was")
@@ -196,21 +455,27 @@ def main(argv: Sequence[str]) -> int:
     if unknown := [name for name in arguments.names if name not in entries(dtype)]:
         parser.error(f"the database has no {arguments.dtype} entry {unknown[0]}")
 
-    results = {}
-    run = functools.partial(_check_in_worker, arguments.target, dtype, arguments.dynamic)
-    for name, returned in isolated_map(run, arguments.names or entries(dtype), arguments.jobs):
-        result = results[name] = returned or Result(Verdict.WRONG, "the process crashed or hung")
-        if result.verdict is Verdict.WRONG or (arguments.verbose and result.reason):
-            print(
-                f"{name}: {result.verdict.value}: {textwrap.shorten(result.reason, 400)}",
-                flush=True,
-            )
-    print(_summary(results))
-    is_plain = (arguments.target, dtype) == ("host", torch.float32) and not arguments.dynamic
-    if page := arguments.table or (_PAGE if is_plain and not arguments.names else None):
+    settings = Settings(arguments.target, dtype, arguments.dynamic, arguments.samples)
+    kinds = [kind for kind in KINDS if kind in (arguments.kind or KINDS)]
+    names = (arguments.names or list(entries(dtype)))[:: arguments.every]
+    results: dict[str, dict[str, Result]] = {kind: {} for kind in kinds}
+    run = functools.partial(_check_in_worker, settings, kinds)
+    for name, returned in isolated_map(run, names, arguments.jobs):
+        if returned is None:
+            returned = {kinds[0]: Result(Verdict.WRONG, "the process crashed or hung")}
+        for kind, result in returned.items():
+            results[kind][name] = result
+            if result.verdict is Verdict.WRONG or (arguments.verbose and result.reason):
+                reason = textwrap.shorten(result.reason, 1000)
+                print(f"{name}: {kind} {result.verdict.value}: {reason}", flush=True)
+    for kind in kinds:
+        print(f"{kind}: {_summary(results[kind])}")
+    is_plain = settings == Settings() and len(names) == len(entries(dtype))
+    if "values" in kinds and (page := arguments.table or (_PAGE if is_plain else None)):
         kept = page.read_text().partition(_HEADING)[0] if page.exists() else ""
-        page.write_text(kept + coverage_table(results, " ".join([parser.prog, *argv])))
-    return int(any(result.verdict is Verdict.WRONG for result in results.values()))
+        page.write_text(kept + coverage_table(results["values"], "./dev conformance --kind values"))
+    verdicts = {result.verdict for by_name in results.values() for result in by_name.values()}
+    return int(Verdict.WRONG in verdicts)
 
 
 if __name__ == "__main__":
