@@ -95,14 +95,14 @@ Status cudaFuncSetAttribute() { return refuseKernel(); }
 
 // nvcc turns <<<...>>> into these. It skips the launch, and leaves no error, if
 // one of the first three fails.
-// NOLINTBEGIN(bugprone-reserved-identifier)
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 
 Status __cudaPushCallConfiguration() { return Status::Success; }
 Status __cudaPopCallConfiguration() { return Status::Success; }
 Status __cudaGetKernel() { return Status::Success; }
 Status __cudaLaunchKernel() { return refuseKernel(); }
 
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
 } // extern "C"
 

@@ -84,8 +84,9 @@ def test_an_extreme_pixel_reaches_only_the_results_that_weigh_it():
 def test_filters_that_fit_a_limit_stay_resident(target):
     model = nn.Sequential(*(nn.Conv2d(64, 64, 3, padding=1) for _ in range(4)))
     limits, image = {0: "400KiB", 1: "400KiB"}, sample(1, 64, 8, 8)
+    expected = model(image)
     compiled = compile_frozen(model, target, device_map="auto", max_memory=limits)
-    assert_matches(compiled(image), model(image))
+    assert_matches(compiled(image), expected)
     held = sum(device.weight_bytes for device in compiled.report().devices)
     assert held == sum(weight.nbytes for weight in model.parameters())
 

@@ -130,12 +130,12 @@ def test_a_layer_of_llama_takes_few_kernels(target):
         )
         model = LlamaForCausalLM(config).eval()
         prompt, token = torch.randint(50, (1, 9)), torch.randint(50, (1, 1))
-        compiled, logits = compile_strictly(model, target), []
-        for step in (model, compiled):
-            cache = StaticCache(config, max_cache_len=300)
+        caches = [StaticCache(config, max_cache_len=300) for _ in range(2)]
+        for cache in caches:
             model(prompt, past_key_values=cache)
-            logits.append(step(token, past_key_values=cache).logits)
-        assert_matches(logits[1], logits[0])
+        expected = model(token, past_key_values=caches[0]).logits
+        compiled = compile_strictly(model, target)
+        assert_matches(compiled(token, past_key_values=caches[1]).logits, expected)
         return compiled.report().devices[0].kernels
 
     assert count_kernels(2) - count_kernels(1) <= 8

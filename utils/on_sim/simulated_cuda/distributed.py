@@ -12,7 +12,7 @@ _allreduce_coalesced = c10d.ProcessGroup.allreduce_coalesced
 
 
 class _GlooAsNccl(c10d.ProcessGroupGloo):
-    Options = c10d.ProcessGroupNCCL.Options
+    Options: Any = c10d.ProcessGroupNCCL.Options
     NCCLConfig = c10d.ProcessGroupNCCL.NCCLConfig
 
     def __init__(self, store: Any, rank: int, size: int, options: Any) -> None:
