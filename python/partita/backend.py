@@ -22,8 +22,8 @@ from partita.execution.plan import UnsupportedOp, list_unsupported
 from partita.execution.residence import move_weight
 from partita.options import Options
 
-# The models whose weights are on GPUs only because Partita has moved them.
-_placed: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+# Marks a model, and its copies, whose weights are on GPUs only because Partita moved them.
+_PLACED = "_partita_placed"
 
 
 class Backend:
@@ -63,7 +63,7 @@ class Backend:
             self.traced_device = next(gpus, options.torch_device(first))
             self._compiler.residence.moves_weights = True
             if model is not None:
-                _placed.add(model)
+                vars(model)[_PLACED] = True
 
     def _check_model(self, model: nn.Module) -> None:
         options = self.options
@@ -223,7 +223,7 @@ def _awaits_placement(model: nn.Module | None) -> bool:
     """Whether neither accelerate nor the model's own code has put it on GPUs."""
     if model is None or accelerate.is_dispatched(model):
         return False
-    return model in _placed or not any(weight.is_cuda for weight in model.parameters())
+    return _PLACED in vars(model) or not any(weight.is_cuda for weight in model.parameters())
 
 
 def _batch_position(inputs: Sequence[Any], owners: Sequence[dynamo.Owner | None]) -> int:
