@@ -358,17 +358,27 @@ PARTITA_RUNTIME_API PartitaError *
 partitaExecutableInferShapes(PartitaExecutable *executable,
                              const PartitaCall *call, int64_t *sizes);
 
-/// After an error nothing is left running, and the outputs are undefined.
+/// After an error nothing is left running, and the outputs are undefined. The
+/// inputs and weights that the call writes to are as they were, unless a device
+/// or the process group has failed.
 PARTITA_RUNTIME_API PartitaError *
 partitaExecutableRun(PartitaExecutable *executable, const PartitaCall *call);
 
-/// The same, but a SIGINT that the process handles first cancels the call. This
-/// is for interpreters, whose own handlers wait for the call to return.
+/// The same, but a SIGINT that the process handles cancels the call, and
+/// reaches its handler afterwards. This is for interpreters, whose own handlers
+/// wait for the call to return. It has that effect on one thread at a time.
 PARTITA_RUNTIME_API PartitaError *
 partitaExecutableRunInterruptibly(PartitaExecutable *executable,
                                   const PartitaCall *call);
 
-/// Makes the calls in progress fail before their next kernel. Safe in a signal
+/// Between these two, a SIGINT is kept from the process's handler, so that it
+/// cannot part a call from the caller's own bookkeeping. It still cancels this
+/// thread's interruptible calls. They do not nest: the first release ends it.
+PARTITA_RUNTIME_API void partitaInterruptsHold(void);
+PARTITA_RUNTIME_API void partitaInterruptsRelease(void);
+
+/// Makes the calls in progress fail before their next kernel. One that has
+/// begun to write to its inputs or weights finishes instead. Safe in a signal
 /// handler.
 PARTITA_RUNTIME_API void partitaExecutableCancel(PartitaExecutable *executable);
 

@@ -83,10 +83,9 @@ partitaSessionInferShapes(PartitaSession *session, const char *function,
 /// Runs a function. `call` has no weights. An input or output that the program
 /// keeps on several devices is passed whole, in host memory.
 ///
-/// A call that is refused before it launches, for its arguments or for want of
-/// memory, changes nothing. One that fails later, through a check on its data,
-/// a cancellation or a device, may leave the globals that it writes partly
-/// updated: reset the session, or write those globals.
+/// A call that is refused, fails a check on its data or is cancelled changes
+/// nothing but its outputs. If a device or the process group fails, the globals
+/// may be partly updated: reset the session, or write those globals.
 PARTITA_RUNTIME_API PartitaError *partitaSessionRun(PartitaSession *session,
                                                     const char *function,
                                                     const PartitaCall *call);

@@ -8,10 +8,10 @@
 #ifndef PARTITA_LIB_RUNTIME_ARENAS_H
 #define PARTITA_LIB_RUNTIME_ARENAS_H
 
+#include "Runtime/Forking.h"
 #include "Runtime/Platform.h"
 
 #include <list>
-#include <mutex>
 
 namespace partita::runtime {
 
@@ -60,7 +60,7 @@ public:
 private:
   Devices &devices;
   /// Never held while memory is allocated or freed.
-  std::mutex mutex;
+  Mutex mutex;
   std::list<Set> sets;
 };
 

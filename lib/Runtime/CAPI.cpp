@@ -198,11 +198,19 @@ PartitaError *partitaExecutableRun(PartitaExecutable *executable,
 
 PartitaError *partitaExecutableRunInterruptibly(PartitaExecutable *executable,
                                                 const PartitaCall *call) {
-  return guard([&] {
-    InterruptionScope scope(require(executable, "executable"));
-    executable->run(requireSized(call, "call"));
+  bool isOutermost = holdInterrupts();
+  PartitaError *error = guard([&] {
+    require(executable, "executable")
+        .run(requireSized(call, "call"), getInterruptFlag());
   });
+  if (isOutermost)
+    releaseInterrupts();
+  return error;
 }
+
+void partitaInterruptsHold(void) { holdInterrupts(); }
+
+void partitaInterruptsRelease(void) { releaseInterrupts(); }
 
 void partitaExecutableCancel(PartitaExecutable *executable) {
   executable->cancel();

@@ -29,6 +29,7 @@ add_library(PartitaRuntime SHARED
   Drawing.cpp
   Executable.cpp
   ExprValues.cpp
+  Forking.cpp
   Function.cpp
   Interruption.cpp
   Parameters.cpp

@@ -8,10 +8,9 @@
 #ifndef PARTITA_LIB_RUNTIME_DRIVER_H
 #define PARTITA_LIB_RUNTIME_DRIVER_H
 
+#include "Runtime/Cancellation.h"
 #include "Runtime/Plan.h"
 #include "Runtime/Platform.h"
-
-#include <atomic>
 
 namespace partita::runtime {
 
@@ -55,8 +54,7 @@ struct Invocation {
   std::span<int32_t> statuses;
   /// Receives the times of each step, unless it is empty.
   std::span<Interval> times;
-  const std::atomic<uint32_t> &cancellations;
-  uint32_t cancellationsAtStart;
+  Cancellation &cancellation;
   /// That of the arenas. A captured call has arenas of its own, and no fence.
   Fence *fence;
   const Capture *capture;
@@ -86,9 +84,16 @@ struct Invocation {
   char *getPartialResult(uint32_t device) const {
     return getWorkspace(device) + plan.libraryRooms[device].workspaceBytes;
   }
-  bool isCancelled() const {
-    return cancellations.load(std::memory_order_relaxed) !=
-           cancellationsAtStart;
+  bool isCancelled() const { return cancellation.isCancelled(); }
+  /// Returns false if the call is cancelled before this step. Commits it, if
+  /// the step comes late enough.
+  bool proceedsTo(uint32_t step) const {
+    return step < function.commit ? !isCancelled() : cancellation.commit();
+  }
+  /// Whether a step is left out, given the outcome of the checks.
+  bool omits(uint32_t step, bool hasFailedCheck) const {
+    return function.steps[step].format->undoes !=
+           (hasFailedCheck && step >= function.gate);
   }
 };
 

@@ -11,6 +11,7 @@
 #include "Runtime/Trace.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 namespace partita::runtime {
@@ -43,7 +44,7 @@ struct Executable::Frame {
   bool hasClaimed = false;
   std::vector<int32_t> statuses;
   CallReport report;
-  uint32_t cancellationsAtStart = 0;
+  std::optional<Cancellation> cancellation;
   bool leased = false;
 
   /// By device.
@@ -60,7 +61,7 @@ struct Executable::FrameReturner {
     std::lock_guard lock(*mutex);
     frame->leased = false;
   }
-  std::mutex *mutex;
+  Mutex *mutex;
 };
 
 Executable::Executable(std::shared_ptr<const Program> program,
@@ -177,8 +178,7 @@ void Executable::runPhase(Frame &frame, const Function::Phase &phase,
                         frame.blocks,
                         frame.statuses,
                         frame.report.times,
-                        cancellations,
-                        frame.cancellationsAtStart,
+                        *frame.cancellation,
                         fence,
                         capture};
   if (invocation.isMain() && !frame.hasClaimed)
@@ -258,12 +258,13 @@ void Executable::checkReplays() {
     failArgument("in an earlier replay of a captured call: ", failed->message);
 }
 
-void Executable::run(const PartitaCall &given) {
+void Executable::run(const PartitaCall &given,
+                     const std::atomic<bool> *interrupted) {
   std::unique_ptr<Capture> capture = driver->findCapture(given);
   if (wasCaptured && !capture)
     checkReplays();
   FrameLease frame = leaseFrame(capture != nullptr);
-  frame->cancellationsAtStart = cancellations.load(std::memory_order_relaxed);
+  frame->cancellation.emplace(cancellations, interrupted);
   frame->shapes.solve(given);
   frame->call = &frame->shards.select(given, frame->shapes.getValues(),
                                       devices.sharesHostMemory());

@@ -8,9 +8,8 @@
 #ifndef PARTITA_LIB_RUNTIME_EXECUTABLE_H
 #define PARTITA_LIB_RUNTIME_EXECUTABLE_H
 
+#include "Runtime/Forking.h"
 #include "Runtime/Weights.h"
-
-#include <mutex>
 
 namespace partita::runtime {
 
@@ -27,7 +26,9 @@ public:
   const Function &getFunction() const { return function; }
 
   void inferShapes(const PartitaCall &call, int64_t *sizes);
-  void run(const PartitaCall &call);
+  /// The call is cancelled if `interrupted` is set.
+  void run(const PartitaCall &call,
+           const std::atomic<bool> *interrupted = nullptr);
   void cancel() { cancellations.fetch_add(1, std::memory_order_relaxed); }
 
   int64_t getStatistic(int32_t device, PartitaStatistic statistic) const;
@@ -67,7 +68,7 @@ private:
   std::atomic<bool> wasCaptured = false;
 
   /// Guards the members below.
-  mutable std::mutex mutex;
+  mutable Mutex mutex;
   std::vector<std::unique_ptr<Frame>> frames;
   CallReport lastReport;
   /// The status words that the caller's graphs can set.

@@ -8,8 +8,9 @@
 #ifndef PARTITA_LIB_RUNTIME_FALLBACKS_H
 #define PARTITA_LIB_RUNTIME_FALLBACKS_H
 
+#include "Runtime/Forking.h"
+
 #include <algorithm>
-#include <mutex>
 #include <string>
 #include <vector>
 
@@ -38,7 +39,7 @@ public:
   }
 
 private:
-  mutable std::mutex mutex;
+  mutable Mutex mutex;
   std::vector<std::string> lines;
 };
 

@@ -58,6 +58,7 @@ Function::Function(format::FunctionT &format, bool sharedMemory)
   main = indexSteps(format.steps, format.exprs, sharedMemory);
   prepare.firstSteps.resize(lanes.size(), none);
   findRecipes(prepare);
+  findCommit();
   for (uint32_t external : main.externals)
     externals[external].usedByCalls = true;
   buildSignature();
@@ -233,6 +234,30 @@ void Function::findRecipes(const Phase &prepare) {
       getRecipe(buffer).results.push_back(buffer);
   for (Phase &recipe : recipes)
     sortUnique(recipe.externals);
+}
+
+void Function::findCommit() {
+  auto isStatus = [&](uint32_t buffer) {
+    return buffers[buffer].format->kind == BufferKind::Status;
+  };
+  commit = main.end;
+  std::vector<bool> isChecked(lanes.size());
+  for (uint32_t index = main.end; index-- > main.begin;) {
+    Step &step = steps[index];
+    if (step.format->writes_state)
+      commit = index;
+    const format::LaunchT *launch = step.format->action.AsLaunch();
+    if (!launch || isChecked[step.lane] ||
+        std::ranges::none_of(launch->buffers, isStatus))
+      continue;
+    isChecked[step.lane] = step.isLastCheck = true;
+    gate = std::max(gate, index + 1);
+    ++checkedLaneCount;
+  }
+  // Other processes would apply a sum that this one then drops.
+  if (commit != main.end && !processSums.empty())
+    commit = std::min(commit, processSums.front());
+  gate = std::max(gate, commit);
 }
 
 void Function::buildSignature() {

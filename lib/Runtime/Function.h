@@ -77,6 +77,8 @@ public:
     uint32_t expansionSize = 0;
     /// The recipe that does a `prepare` step's work.
     uint32_t recipe = none;
+    /// Whether it is its lane's last in a call that can set a status.
+    bool isLastCheck = false;
   };
 
   /// The steps of each call, or a recipe: those `prepare` steps that are linked
@@ -145,6 +147,12 @@ public:
   Phase main;
   /// The steps that sum over processes, all of the main phase.
   std::vector<uint32_t> processSums;
+  /// The first step that changes state or, in a function that does, sums over
+  /// processes; and the first from there on that follows every check. Both are
+  /// the end of the main phase if it changes none.
+  uint32_t commit = 0, gate = 0;
+  /// The lanes that have a check.
+  uint32_t checkedLaneCount = 0;
   uint32_t blockCount = 0, eventCount = 0, launchSizeCount = 0,
            launchBufferCount = 0;
   /// The most buffers and sizes that one launch passes.
@@ -158,6 +166,7 @@ private:
   Phase indexSteps(const std::vector<std::unique_ptr<format::StepT>> &list,
                    std::vector<format::Expr> &exprs, bool sharedMemory);
   void findRecipes(const Phase &prepare);
+  void findCommit();
   void buildSignature();
 
   std::vector<std::vector<format::StepT>> expansions;

@@ -1,4 +1,4 @@
-//===- Interruption.h - Lets Ctrl-C cancel a call -------------------------===//
+//===- Interruption.h - Holds back Ctrl-C ---------------------------------===//
 //
 // Part of Partita, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
@@ -8,22 +8,20 @@
 #ifndef PARTITA_LIB_RUNTIME_INTERRUPTION_H
 #define PARTITA_LIB_RUNTIME_INTERRUPTION_H
 
-struct PartitaExecutable;
+#include <atomic>
 
 namespace partita::runtime {
 
-/// While it lives, SIGINT cancels the calls of an executable before it reaches
-/// the process's own handler. Only the first of several at once has an effect.
-class InterruptionScope {
-public:
-  explicit InterruptionScope(PartitaExecutable &executable);
-  InterruptionScope(const InterruptionScope &) = delete;
-  InterruptionScope &operator=(const InterruptionScope &) = delete;
-  ~InterruptionScope();
+/// Keeps SIGINT from the process's own handler until this thread releases it.
+/// Does nothing, and returns false, if there is no handler or any thread holds
+/// it already.
+bool holdInterrupts();
 
-private:
-  bool isActive = false;
-};
+/// Does nothing unless this thread holds SIGINT. Raises one that has come.
+void releaseInterrupts();
+
+/// Returns whether a SIGINT has come, or null unless this thread holds it.
+const std::atomic<bool> *getInterruptFlag();
 
 } // namespace partita::runtime
 

@@ -9,6 +9,7 @@
 #define PARTITA_LIB_RUNTIME_PARAMETERS_H
 
 #include "Runtime/Devices.h"
+#include "Runtime/Forking.h"
 #include "Runtime/Shards.h"
 
 #include <atomic>
@@ -109,7 +110,8 @@ public:
   };
 
   explicit Parameters(std::shared_ptr<Devices> devices)
-      : devices(std::move(devices)) {}
+      : devices(std::move(devices)),
+        formsMutex(this->devices->sharesHostMemory()) {}
 
   Devices &getDevices() const { return *devices; }
 
@@ -122,10 +124,10 @@ public:
 private:
   std::shared_ptr<Devices> devices;
   /// Recursive, since an allocator may call back while forms are being made.
-  std::recursive_mutex formsMutex;
+  RecursiveMutex formsMutex;
   /// Guards the members below and the tenants' own. It is never held while
   /// memory is allocated or freed, since an allocator may destroy executables.
-  mutable std::mutex mutex;
+  mutable Mutex mutex;
   std::vector<Tenant *> tenants;
   Accounts accounts;
   /// By device.
@@ -134,7 +136,7 @@ private:
 
 public:
   /// For the session, which keeps the weights that it has loaded here.
-  std::mutex attachmentMutex;
+  Mutex attachmentMutex;
   std::shared_ptr<void> attachment;
 };
 

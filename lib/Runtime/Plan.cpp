@@ -244,7 +244,7 @@ void Plan::countSteps() {
       index += function.steps[index].expansionSize;
       continue;
     }
-    if (!steps[index].hasWork)
+    if (!steps[index].hasWork || step.undoes)
       continue;
     const format::CopyT *copy = step.action.AsCopy();
     if (!copy) {

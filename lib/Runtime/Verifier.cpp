@@ -315,6 +315,8 @@ void FunctionVerifier::verifySteps(
   for (const auto &step : steps) {
     checkIndex(step->device, function.device_count, "device");
     checkIndex(step->stream, maxStreams, "stream");
+    if (step->undoes && (inPrepare || !step->action.AsLaunch()))
+      failProgram("only a call's launches can undo a write");
     if (const LaunchT *launch = step->action.AsLaunch()) {
       verifyLaunch(*launch, step->device, inPrepare);
     } else if (const CopyT *copy = step->action.AsCopy()) {

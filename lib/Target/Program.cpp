@@ -8,7 +8,7 @@
 #include "partita/Target/Program.h"
 
 #include "Dialect/Kernel/IR/Kernel.h"
-#include "Dialect/Schedule/IR/Schedule.h"
+#include "Dialect/Schedule/IR/State.h"
 #include "Pipelines/Options.h"
 #include "Support/Locations.h"
 #include "Target/ExprTable.h"
@@ -290,6 +290,8 @@ void FunctionWriter::writeStep(schedule::StepOp op, format::StepT &step) {
   step.device = op.getDevice();
   step.stream = op.getStream();
   step.label = getModuleName(op).value_or("");
+  step.writes_state = schedule::writesState(op);
+  step.undoes = schedule::isUndo(op);
   TypeSwitch<Operation *>(op)
       .Case([&](schedule::LaunchOp launchOp) {
         auto entry = symbols.lookup<kernel::EntryOp>(launchOp.getKernel());

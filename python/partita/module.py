@@ -10,6 +10,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from partita import forking
 from partita.adapters import ddp
 from partita.backend import Backend
 from partita.capture import dynamo, spreading
@@ -213,6 +214,7 @@ def compile_call(module: Callable[..., Any], backend: Backend) -> Callable[..., 
         backend.history.begin_call()
         breaks, token = dynamo.count_breaks(), dynamo.in_whole_call.set(True)
         try:
+            forking.enter_call()
             result = compiled(*args, **kwargs)
         except dynamo.TracingError as error:
             raise dynamo.as_error(error, backend.demand) from error
@@ -221,6 +223,7 @@ def compile_call(module: Callable[..., Any], backend: Backend) -> Callable[..., 
                 raise ours from error
             raise
         finally:
+            forking.leave_call()
             dynamo.in_whole_call.reset(token)
         if not backend.options.strict:
             for description in dynamo.breaks_since(breaks):

@@ -29,7 +29,7 @@ TARGETS = os.environ.get("PARTITA_TEST_TARGETS", GPU if SIMULATED_CUDA else f"ho
 # devices matter. For the kernels, `sim` runs the same code as `cuda`.
 CUDA_SAMPLE = {
     *("device_maps", "errors", "export", "models", "parallelism", "quantization"),
-    *("semantics", "tensor_parallel", "training", "training_step"),
+    *("semantics", "tensor_parallel", "training", "training_step", "whole_calls"),
 }
 
 

@@ -44,8 +44,10 @@ def test_decoding_on_two_devices(gpu_target):
         assert_close_in_norm(results[-1], expected)
     if gpu_target == "sim":
         calls = take_calls()
-        assert set(calls) <= STEADY_CALLS
-        assert calls["cuGraphLaunch"] == calls["cuStreamSynchronize"] == 1
+        assert set(calls) <= STEADY_CALLS | {"cuEventSynchronize"}
+        # The cache is written once each device has checked its indices.
+        assert calls["cuGraphLaunch"] == calls["cuEventSynchronize"] == 2
+        assert calls["cuStreamSynchronize"] == 1
 
     with pytest.raises(partita.Error, match="index"):
         compiled(torch.tensor([[VOCABULARY]]), past_key_values=caches[1])

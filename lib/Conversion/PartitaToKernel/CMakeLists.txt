@@ -7,6 +7,7 @@ add_partita_library(PartitaToKernel
   Epilogue.cpp
   Fuse.cpp
   FusionPlan.cpp
+  GuardUpdates.cpp
   HoistChecks.cpp
   IndexSpace.cpp
   KernelBuilder.cpp

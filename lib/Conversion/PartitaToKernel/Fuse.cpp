@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Conversion/PartitaToKernel/GuardUpdates.h"
 #include "Conversion/PartitaToKernel/KernelBuilder.h"
 #include "Conversion/PartitaToKernel/Passes.h"
 #include "Conversion/PartitaToKernel/Picking.h"
@@ -93,6 +94,7 @@ static LogicalResult fuse(func::FuncOp func, SymbolTable &symbols) {
 
   eraseUnusedOps(func.front());
   checkPickedIndices(func.front());
+  guardUpdates(func);
   FusionPlan plan = planFusion(func);
   SmallVector<std::pair<Operation *, schedule::DispatchOp>> dispatches;
   for (Operation &op : func.getOps())
@@ -108,6 +110,7 @@ static LogicalResult fuse(func::FuncOp func, SymbolTable &symbols) {
   for (auto materialize : func.getOps<MaterializeOp>())
     materialize.replaceAllUsesWith(materialize.getInput());
   eraseUnusedOps(func.front());
+  markUndos(func);
   for (auto update : func.getOps<UpdateOp>())
     tryUpdateInPlace(update, symbols);
   return success();

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Conversion/PartitaToKernel/Epilogue.h"
+#include "Conversion/PartitaToKernel/GuardUpdates.h"
 #include "Conversion/PartitaToKernel/Passes.h"
 #include "Conversion/PartitaToKernel/Picking.h"
 #include "Dialect/Partita/IR/Verification.h"
@@ -39,8 +40,6 @@ private:
   }
   template <typename OpTy>
   bool canHoist(OpTy op) const;
-  template <typename OpTy>
-  void hoist(OpTy op);
   Value getChecked(Value index, Location loc, size_t dim, const Expr &size);
 
   func::FuncOp func;
@@ -52,11 +51,6 @@ private:
   DenseMap<std::pair<Value, Attribute>, Value> checked;
 };
 } // namespace
-
-static Value stripBroadcast(Value index) {
-  auto broadcast = index.getDefiningOp<BroadcastOp>();
-  return broadcast ? broadcast.getInput() : index;
-}
 
 void Hoister::findEarlyValues() {
   for (Operation &op : func.getOps()) {
@@ -76,12 +70,10 @@ void Hoister::findEarlyValues() {
 template <typename OpTy>
 bool Hoister::canHoist(OpTy op) const {
   return !picksMatrices(op) && llvm::all_of(op.getIndices(), [&](Value index) {
-    Value source = stripBroadcast(index);
-    // An index that is broadcast to nothing is not used, and may be anything.
+    Value source = getDistinctIndices(index, bounds);
     Expr count = product(getSizes(source));
     return isEarly(source) && bounds.getTypicalValue(count) <= kMaxIndices &&
-           (source == index ||
-            bounds.getInterval(product(getSizes(index))).lower > 0);
+           (source != index || !index.getDefiningOp<BroadcastOp>());
   });
 }
 
@@ -99,27 +91,6 @@ Value Hoister::getChecked(Value index, Location loc, size_t dim,
                  .materialize(assertInRange(builder, loc, index, dim, size));
 }
 
-template <typename OpTy>
-void Hoister::hoist(OpTy op) {
-  Value indexed = op.getResult();
-  if constexpr (std::is_same_v<OpTy, GatherOp>)
-    indexed = op.getSource();
-  OpBuilder builder(op);
-  TensorBuilder b(builder, op.getLoc());
-  OpOperand *operand = op.getIndicesMutable().begin();
-  for (auto [dim, size, followed] :
-       llvm::enumerate(getSizes(indexed), op.getFollows())) {
-    if (followed != GatherOp::kIndexed)
-      continue;
-    Value old = operand->get();
-    Value index = getChecked(stripBroadcast(old), op.getLoc(), dim, size);
-    if (auto broadcast = old.getDefiningOp<BroadcastOp>())
-      index = b.broadcast(index, broadcast.getDims(), getSizes(old));
-    operand++->set(index);
-  }
-  op->setDiscardableAttr(kCheckedAttrName, builder.getUnitAttr());
-}
-
 void Hoister::run() {
   findEarlyValues();
   // The host waits for the last check, so nothing is gained ahead of one that
@@ -133,12 +104,10 @@ void Hoister::run() {
     else if (gather || scatter)
       movable.clear();
   }
-  for (Operation *op : movable) {
-    if (auto gather = dyn_cast<GatherOp>(op))
-      hoist(gather);
-    else
-      hoist(cast<ScatterOp>(op));
-  }
+  for (Operation *op : movable)
+    checkApart(op, bounds, [&](Value index, size_t dim, const Expr &size) {
+      return getChecked(index, op->getLoc(), dim, size);
+    });
 }
 
 namespace {

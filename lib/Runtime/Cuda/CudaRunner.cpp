@@ -41,7 +41,11 @@ private:
   void issueAll(const Invocation &invocation, CurrentGpu &current);
   /// Returns null if the steps are to be issued one by one.
   Replay *findReplay(const Invocation &invocation, CurrentGpu &current);
-  void issueSteps(const Invocation &invocation, CurrentGpu &current);
+  /// Returns whether it has waited for the checks.
+  bool issueSteps(const Invocation &invocation, CurrentGpu &current);
+  /// Issues one side of the gate.
+  void issueRange(const Invocation &invocation, CurrentGpu &current,
+                  Replay *replay, uint32_t begin, uint32_t end);
   /// Returns the step to issue next.
   uint32_t issueStep(const Invocation &invocation, CurrentGpu &current,
                      uint32_t index);
@@ -49,6 +53,7 @@ private:
                    uint32_t index);
   /// Waits for an event without hanging behind a collective that has failed.
   void await(const Event &event) const;
+  void awaitChecks() const;
   void launch(const Invocation &invocation, CurrentGpu &current,
               uint32_t index);
 
@@ -75,13 +80,15 @@ private:
   ReplayCache replays;
   /// The program's events, by number and by the GPU that records them.
   std::map<std::pair<uint32_t, const Gpu *>, Event> events;
-  /// By number, the event that was recorded last.
+  /// By number, the event that this call has recorded outside a graph.
   std::vector<const Event *> recorded;
   /// By device, a point in the caller's stream.
   std::map<int32_t, Event> callerEvents;
   /// The collectives that their channels issue.
   std::vector<uint32_t> carriedSteps;
   std::vector<void *> rankStreams;
+  // Of the call in progress.
+  bool isForked = false, hasFailedCheck = false;
 
   /// Only when tracing: for each used device, and before and after each step.
   std::vector<Event> origins, starts, ends;
@@ -155,12 +162,15 @@ uint32_t CudaRunner::issueStep(const Invocation &invocation,
     stream.record(current, event);
     recorded[record->event] = &event;
   } else if (const format::WaitT *wait = action.AsWait()) {
-    stream.wait(current, *recorded[wait->event]);
+    // Otherwise it lies in a graph that every lane follows.
+    if (const Event *event = recorded[wait->event])
+      stream.wait(current, *event);
   } else if (work.isCarried(action)) {
-    if (invocation.includes(index))
+    if (invocation.includes(index) && !invocation.omits(index, hasFailedCheck))
       issueTimed([&] { communicate(invocation, current, index); });
     return index + 1 + step.expansionSize;
-  } else if (invocation.hasWork(index)) {
+  } else if (invocation.hasWork(index) &&
+             !invocation.omits(index, hasFailedCheck)) {
     issueTimed([&] {
       action.AsLaunch() ? launch(invocation, current, index)
                         : transfers.issue(invocation, current, index, stream);
@@ -180,20 +190,52 @@ Replay *CudaRunner::findReplay(const Invocation &invocation,
   return replays.find(invocation, current);
 }
 
-void CudaRunner::issueSteps(const Invocation &invocation, CurrentGpu &current) {
-  Replay *replay = findReplay(invocation, current);
-  if (replay && replay->launchWhole(current, lanes.front()))
+void CudaRunner::issueRange(const Invocation &invocation, CurrentGpu &current,
+                            Replay *replay, uint32_t begin, uint32_t end) {
+  // A graph may hold the step that commits, wherever it starts.
+  if (begin == end || (replay && !invocation.proceedsTo(end - 1)))
     return;
+  if (replay && replay->isWhole(begin)) {
+    if (std::exchange(isForked, false))
+      join(current);
+    if (replay->launchPart(begin, current, lanes.front()))
+      return;
+  }
 
-  fork(current);
-  for (uint32_t index = invocation.phase.begin;
-       index < invocation.phase.end && !invocation.isCancelled();) {
+  if (!std::exchange(isForked, true))
+    fork(current);
+  for (uint32_t index = begin; index < end && invocation.proceedsTo(index);) {
     const Stream &lane = lanes[function.steps[index].lane];
     index = replay && replay->launchPart(index, current, lane)
                 ? index + 1
                 : issueStep(invocation, current, index);
   }
-  join(current);
+}
+
+bool CudaRunner::issueSteps(const Invocation &invocation, CurrentGpu &current) {
+  Replay *replay = findReplay(invocation, current);
+  std::ranges::fill(recorded, nullptr);
+  isForked = hasFailedCheck = false;
+  // Nothing can wait during a capture.
+  uint32_t end = invocation.phase.end,
+           gate = invocation.capture ? end : std::min(work.getGate(), end);
+  issueRange(invocation, current, replay, invocation.phase.begin, gate);
+  bool waits = gate < end && !invocation.isCancelled();
+  if (waits) {
+    // The work between the last check and the gate keeps the GPUs busy.
+    awaitChecks();
+    hasFailedCheck = readStatuses(invocation);
+    issueRange(invocation, current, hasFailedCheck ? nullptr : replay, gate,
+               end);
+  }
+  if (isForked)
+    join(current);
+  return waits;
+}
+
+void CudaRunner::awaitChecks() const {
+  for (const auto &[step, check] : work.getChecks())
+    await(check);
 }
 
 void CudaRunner::await(const Event &event) const {
@@ -328,7 +370,7 @@ void CudaRunner::issueAll(const Invocation &invocation, CurrentGpu &current) {
     join(current);
   }
 
-  issueSteps(invocation, current);
+  bool isChecked = issueSteps(invocation, current);
   if (mustFinish && driver.usesNccl())
     await(hub.mark(current));
 
@@ -346,8 +388,8 @@ void CudaRunner::issueAll(const Invocation &invocation, CurrentGpu &current) {
                   fence->mark(current, hub, function.usedDevices));
     // A bad index must fail its own call. The work behind the checks stays
     // queued, and keeps the GPUs busy until the next call.
-    for (const auto &[step, check] : work.getChecks())
-      await(check);
+    if (!isChecked)
+      awaitChecks();
     for (const Event *read : transfers.getHostReads())
       await(*read);
   }

@@ -56,15 +56,22 @@ Replay::Replay(const Invocation &invocation, CurrentGpu &current,
       addresses(invocation.blocks.begin(),
                 invocation.blocks.begin() + std::ssize(function.getInputs()) +
                     std::ssize(function.getOutputs())) {
-  std::vector<uint32_t> steps(function.main.end - function.main.begin);
-  std::iota(steps.begin(), steps.end(), function.main.begin);
+  addParts(invocation, current, function.main.begin, work.getGate());
+  addParts(invocation, current, work.getGate(), function.main.end);
+}
+
+void Replay::addParts(const Invocation &invocation, CurrentGpu &current,
+                      uint32_t begin, uint32_t end) {
+  std::vector<uint32_t> steps(end - begin);
+  std::iota(steps.begin(), steps.end(), begin);
   auto fits = [&](uint32_t index) { return fitsInGraph(invocation, index); };
   if (options.triesWhole && std::ranges::all_of(steps, fits)) {
-    isWhole = addPart(invocation, current,
-                      driver.getGpu(function.usedDevices.front()), steps);
+    if (addPart(invocation, current,
+                driver.getGpu(function.usedDevices.front()), steps))
+      parts.back().isWhole = true;
     return;
   }
-  for (const std::vector<uint32_t> &run : findRuns(invocation))
+  for (const std::vector<uint32_t> &run : findRuns(invocation, begin, end))
     addPart(invocation, current,
             driver.getGpu(function.steps[run.front()].format->device), run);
 }
@@ -95,14 +102,14 @@ bool Replay::fitsInGraph(const Invocation &invocation, uint32_t index) const {
 }
 
 std::vector<std::vector<uint32_t>>
-Replay::findRuns(const Invocation &invocation) const {
+Replay::findRuns(const Invocation &invocation, uint32_t begin,
+                 uint32_t end) const {
   std::vector<std::vector<uint32_t>> runs, open(function.lanes.size());
   auto close = [&](std::vector<uint32_t> &run) {
     if (!run.empty())
       runs.push_back(std::exchange(run, {}));
   };
-  for (uint32_t index = function.main.begin; index < function.main.end;
-       ++index) {
+  for (uint32_t index = begin; index < end; ++index) {
     const Function::Step &step = function.steps[index];
     const format::ActionUnion &action = step.format->action;
     bool fits = fitsInGraph(invocation, index);
@@ -142,7 +149,8 @@ NodeHandle Replay::addStep(const Invocation &invocation, CurrentGpu &current,
 bool Replay::addPart(const Invocation &invocation, CurrentGpu &current,
                      const Gpu &gpu, std::span<const uint32_t> steps) {
   auto hasWork = [&](uint32_t index) {
-    return invocation.plan.steps[index].hasWork;
+    return invocation.plan.steps[index].hasWork &&
+           !invocation.omits(index, /*hasFailedCheck=*/false);
   };
   if (std::ranges::count_if(steps, hasWork) < 2)
     return false;

@@ -18,13 +18,16 @@ namespace partita::runtime::cuda {
 ///
 /// If it can, one graph holds all the steps, on however many GPUs. Otherwise
 /// each run of a lane's steps between its events is a graph, and streams order
-/// those as they would the steps, so that no overlap is lost.
+/// those as they would the steps, so that no overlap is lost. No graph crosses
+/// the gate, where the host waits for the checks.
 class Replay {
 public:
   /// Some steps, which are launched together in place of the first.
   struct Part {
     Graph graph;
     uint32_t firstStep;
+    /// Whether it holds all the steps on its side of the gate.
+    bool isWhole = false;
     /// Once the driver has refused to launch it.
     bool isRefused = false;
   };
@@ -44,9 +47,10 @@ public:
   bool update(const Invocation &invocation, CurrentGpu &current);
   Options getOptions() const { return options; }
 
-  /// Returns false, with nothing queued, unless one graph runs all the steps.
-  bool launchWhole(CurrentGpu &current, const Stream &stream) {
-    return isWhole && launch(parts.front(), current, stream);
+  /// Whether one graph runs the steps from `first` to the gate or the end.
+  bool isWhole(uint32_t first) const {
+    const Part *part = partsBySteps[first];
+    return part && part->isWhole && !part->isRefused;
   }
   /// Launches the graph that starts with a step, if any. Returns false if the
   /// step has to be issued by itself.
@@ -64,7 +68,9 @@ private:
 
   bool fitsInGraph(const Invocation &invocation, uint32_t index) const;
   std::vector<std::vector<uint32_t>>
-  findRuns(const Invocation &invocation) const;
+  findRuns(const Invocation &invocation, uint32_t begin, uint32_t end) const;
+  void addParts(const Invocation &invocation, CurrentGpu &current,
+                uint32_t begin, uint32_t end);
   /// Does nothing, and returns false, if there is too little work to gain.
   bool addPart(const Invocation &invocation, CurrentGpu &current,
                const Gpu &gpu, std::span<const uint32_t> steps);
@@ -81,7 +87,6 @@ private:
   unsigned recaptures = 0;
   std::deque<Part> parts;
   std::vector<Part *> partsBySteps;
-  bool isWhole = false;
   std::vector<Patch> patches;
   /// Where the graphs expect each input and output.
   std::vector<char *> addresses;

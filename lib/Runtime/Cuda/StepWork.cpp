@@ -21,17 +21,9 @@ StepWork::StepWork(const CudaDriver &driver, bool isForCaptures)
   for (int64_t &value : argumentValues)
     argumentPointers.push_back(&value);
 
-  auto isStatus = [&](uint32_t buffer) {
-    return function.buffers[buffer].format->kind == format::BufferKind::Status;
-  };
-  std::set<uint32_t> checkedLanes;
-  for (uint32_t index = function.main.end; index-- > function.main.begin;) {
-    const Function::Step &step = function.steps[index];
-    const format::LaunchT *launch = step.format->action.AsLaunch();
-    if (launch && std::ranges::any_of(launch->buffers, isStatus) &&
-        checkedLanes.insert(step.lane).second)
+  for (uint32_t index = function.main.begin; index < function.main.end; ++index)
+    if (const Function::Step &step = function.steps[index]; step.isLastCheck)
       checks.try_emplace(index, driver.getGpu(step.format->device));
-  }
 }
 
 KernelLaunch StepWork::makeLaunch(const Invocation &invocation,

@@ -63,6 +63,10 @@ public:
     return found == checks.end() ? nullptr : &found->second;
   }
   const std::map<uint32_t, Event> &getChecks() const { return checks; }
+  /// The step ahead of which the host waits for the checks, or the end.
+  uint32_t getGate() const {
+    return checks.empty() ? function.main.end : function.gate;
+  }
 
   const CudaDriver &driver;
   LibraryProducts products;

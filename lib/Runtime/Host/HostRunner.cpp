@@ -67,6 +67,15 @@ private:
   void advance(Queue &queue);
   void offer(Queue &queue);
   void finishStep(Queue &queue);
+  /// Moves the lane past its step. Opens the gate, if that was the last check.
+  void leaveStep(Queue &queue);
+  bool shouldRun(uint32_t step) const {
+    return !hasFailed && invocation->proceedsTo(step) &&
+           !invocation->omits(step, hasFailedCheck);
+  }
+  int32_t &getStatus(uint32_t buffer) const {
+    return *reinterpret_cast<int32_t *>(invocation->getAddress(buffer));
+  }
   /// Runs the sums over processes, each once its lane has come to it.
   void sumOverProcesses() noexcept;
   /// Whether a buffer is a weight whose pages should not stay resident.
@@ -84,8 +93,9 @@ private:
   std::vector<uint32_t> streamedWeights;
   std::vector<Queue> queues;
   std::vector<Device> devices;
+  /// The program's, and then one that is set when all checks are done.
   std::vector<std::atomic<bool>> events;
-  std::atomic<uint32_t> unfinishedLanes = 0;
+  std::atomic<uint32_t> unfinishedLanes = 0, uncheckedLanes = 0;
   /// For each step that sums over processes, whether its lane waits there.
   std::vector<std::atomic<bool>> arrivals;
 
@@ -98,7 +108,7 @@ private:
   unsigned threadLimit = 1;
   bool hasMappedWeights = false;
   std::exception_ptr failure;
-  std::atomic<bool> hasFailed = false;
+  std::atomic<bool> hasFailed = false, hasFailedCheck = false;
   std::chrono::steady_clock::time_point startTime;
 };
 } // namespace
@@ -107,7 +117,7 @@ HostRunner::HostRunner(const Function &function, const HostKernels &kernels,
                        Channels channels, unsigned threadsPerDevice)
     : function(function), kernels(kernels), channels(std::move(channels)),
       requestedThreads(threadsPerDevice), queues(function.lanes.size()),
-      devices(function.getDeviceCount()), events(function.eventCount),
+      devices(function.getDeviceCount()), events(function.eventCount + 1),
       arrivals(function.processSums.empty() ? 0 : function.steps.size()) {
   for (size_t lane = 0; lane < queues.size(); ++lane) {
     queues[lane].buffers.resize(function.maxArguments);
@@ -181,12 +191,23 @@ void HostRunner::adviseMapped(uint32_t index,
 }
 
 void HostRunner::finishStep(Queue &queue) {
-  const Function::Step &step = function.steps[queue.step];
   adviseMapped(queue.step, &MappedPages::endReading);
   if (!invocation->times.empty())
     invocation->times[queue.step].end = getTime();
-  queue.step = step.next;
+  leaveStep(queue);
   advance(queue);
+}
+
+void HostRunner::leaveStep(Queue &queue) {
+  const Function::Step &step = function.steps[queue.step];
+  queue.step = step.next;
+  if (!step.isLastCheck || --uncheckedLanes > 0)
+    return;
+  hasFailedCheck = std::ranges::any_of(
+      function.statusBuffers, [&](uint32_t word) { return getStatus(word); });
+  events.back() = true;
+  if (queues.size() > 1)
+    pool->signal();
 }
 
 void HostRunner::offer(Queue &queue) {
@@ -207,8 +228,11 @@ void HostRunner::offer(Queue &queue) {
 }
 
 void HostRunner::advance(Queue &queue) {
-  for (; queue.step != Function::none;
-       queue.step = function.steps[queue.step].next) {
+  for (; queue.step != Function::none; leaveStep(queue)) {
+    if (queue.step >= function.gate && !events.back()) {
+      queue.blocker = function.eventCount;
+      return;
+    }
     const format::ActionUnion &action =
         function.steps[queue.step].format->action;
     if (const format::RecordT *record = action.AsRecord()) {
@@ -227,8 +251,7 @@ void HostRunner::advance(Queue &queue) {
       arrival = true;
       arrival.notify_one();
       return;
-    } else if (invocation->hasWork(queue.step) && !invocation->isCancelled() &&
-               !hasFailed) {
+    } else if (invocation->hasWork(queue.step) && shouldRun(queue.step)) {
       offer(queue);
       return;
     }
@@ -242,7 +265,7 @@ void HostRunner::sumOverProcesses() noexcept {
     arrivals[index] = false;
     double start = getTime();
     try {
-      if (!invocation->isCancelled() && !hasFailed)
+      if (shouldRun(index))
         channels[function.steps[index].format->action.AsCollective()->channel]
             ->issue(*invocation, index, {});
     } catch (...) {
@@ -252,7 +275,7 @@ void HostRunner::sumOverProcesses() noexcept {
     if (!invocation->times.empty())
       invocation->times[index] = {start, getTime()};
     Queue &queue = queues[function.steps[index].lane];
-    queue.step = function.steps[index].next;
+    leaveStep(queue);
     advance(queue);
     pool->signal();
   }
@@ -344,15 +367,14 @@ void HostRunner::run(const Invocation &invocation) {
                     invocation.plan.blockSizes[block]);
   }
 
-  auto getStatus = [&](uint32_t buffer) {
-    return reinterpret_cast<int32_t *>(invocation.getAddress(buffer));
-  };
   for (uint32_t buffer : function.statusBuffers)
-    *getStatus(buffer) = 0;
+    getStatus(buffer) = 0;
   for (std::atomic<bool> &event : events)
     event.store(false, std::memory_order_relaxed);
+  uncheckedLanes = function.checkedLaneCount;
+  events.back() = function.checkedLaneCount == 0;
+  hasFailed = hasFailedCheck = false;
   // The process group blocks on the network, which no worker should wait for.
-  hasFailed = false;
   std::jthread courier;
   if (invocation.isMain() && !function.processSums.empty())
     courier = std::jthread([this] { sumOverProcesses(); });
@@ -375,7 +397,7 @@ void HostRunner::run(const Invocation &invocation) {
     std::rethrow_exception(std::exchange(failure, nullptr));
 
   std::ranges::transform(function.statusBuffers, invocation.statuses.begin(),
-                         [&](uint32_t buffer) { return *getStatus(buffer); });
+                         [&](uint32_t buffer) { return getStatus(buffer); });
 }
 
 std::unique_ptr<Runner> createHostRunner(const Function &function,

@@ -8,6 +8,7 @@
 #include "Runtime/Host/KernelLibrary.h"
 
 #include "Runtime/Error.h"
+#include "Runtime/Forking.h"
 
 #include <atomic>
 #include <cstdio>
@@ -42,6 +43,8 @@ KernelLibrary::KernelLibrary(std::span<const uint8_t> object) {
          "cannot store the kernels in memory: ", std::strerror(errno));
 
   std::string path = getFreshPath(descriptor);
+  // A child would inherit the loader's tables half changed.
+  std::lock_guard delay(forkDelay);
   handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle)
     return;
@@ -52,7 +55,10 @@ KernelLibrary::KernelLibrary(std::span<const uint8_t> object) {
        "cannot load the program's kernels on this machine: ", reason);
 }
 
-KernelLibrary::~KernelLibrary() { dlclose(handle); }
+KernelLibrary::~KernelLibrary() {
+  std::lock_guard delay(forkDelay);
+  dlclose(handle);
+}
 
 HostKernel KernelLibrary::getKernel(const std::string &symbol) const {
   void *address = dlsym(handle, symbol.c_str());

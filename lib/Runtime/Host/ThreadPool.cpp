@@ -25,6 +25,10 @@ namespace partita::runtime {
 /// Never destroyed, since other threads may still be running calls at exit.
 static std::atomic<ThreadPool *> processPool = nullptr;
 
+/// A forked child has none of the workers, so it starts a pool of its own.
+[[maybe_unused]] static const int registration =
+    pthread_atfork(nullptr, nullptr, [] { processPool = nullptr; });
+
 ThreadPool &ThreadPool::get() {
   ThreadPool *pool = processPool.load();
   if (pool)
@@ -32,8 +36,6 @@ ThreadPool &ThreadPool::get() {
   std::unique_ptr<ThreadPool> fresh(new ThreadPool(countThreads()));
   if (!processPool.compare_exchange_strong(pool, fresh.get()))
     return *pool;
-  // A forked child has none of the workers, so it starts a pool of its own.
-  pthread_atfork(nullptr, nullptr, [] { processPool = nullptr; });
   fresh->startWorkers();
   return *fresh.release();
 }

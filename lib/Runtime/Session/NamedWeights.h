@@ -43,7 +43,7 @@ public:
   uint64_t getGeneration() const { return generation; }
 
 private:
-  std::mutex mutex;
+  Mutex mutex;
   Checkpoint checkpoint;
   std::map<std::string, Weight> given;
   /// The bytes of weights that cannot be used where they lie in a mapping.

@@ -69,10 +69,10 @@ private:
   std::optional<Parameters::Tenant> tenant;
 
   /// Held for a whole call, and guards the variables' contents.
-  std::mutex callMutex;
+  Mutex callMutex{parameters->getDevices().sharesHostMemory()};
   std::map<std::string, std::unique_ptr<Variable>> writtenWeights;
   /// Separate, so that another thread can find an executable to cancel.
-  std::mutex entriesMutex;
+  Mutex entriesMutex{parameters->getDevices().sharesHostMemory()};
   std::map<const Function *, Entry> entries;
 };
 

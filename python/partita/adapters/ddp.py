@@ -1,7 +1,6 @@
 """Does the work of DistributedDataParallel's reducer, for a model that is compiled whole."""
 
 import functools
-import threading
 import weakref
 from collections.abc import Callable, Container, Mapping
 from typing import Any
@@ -12,6 +11,7 @@ from torch.autograd.graph import get_gradient_edge
 from torch.nn.parallel import DistributedDataParallel
 
 from partita.device_map import DeviceMap
+from partita.forking import new_lock
 from partita.native.process_group import ProcessGroup
 
 
@@ -70,7 +70,7 @@ class Replica:
         self._returned: dict[str, tuple[int, int]] = {}
         self._settled: set[str] = set()
         # Autograd has a thread for each GPU, and a second `_finish` would average twice.
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         for name, parameter in self.parameters.items():
             hook = functools.partial(_on_gradient, weakref.ref(self), name)
             weakref.finalize(self, parameter.register_hook(hook).remove).atexit = False

@@ -22,6 +22,7 @@ from partita.capture.experts import experts_differentiable
 from partita.errors import Error
 from partita.importer.decompositions import decomposition_table
 from partita.importer.nodes import viewed_root
+from partita.native.interrupts import uninterrupted
 
 Compiled = Callable[..., Any]
 
@@ -93,6 +94,8 @@ def compile_graph(
             decompositions=decomposition_table(),
             keep_inference_input_mutations=in_place and not trains,
         )
+    if mutated:
+        compiled = uninterrupted(compiled)
     return _passing_no_zeros(compiled) if trains else compiled, mutated
 
 

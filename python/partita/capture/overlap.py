@@ -4,7 +4,6 @@ AOTAutograd builds the overlap that it saw into the graph, and Dynamo does not g
 """
 
 import itertools
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch._C import _storage_address  # type: ignore[attr-defined]
 
 from partita.capture.aot import Compiled
+from partita.forking import new_lock
 
 
 def _sharing(inputs: Sequence[Any], mutated: set[int]) -> Hashable:
@@ -42,7 +42,7 @@ def dispatch_on_overlap(
     is_tensor = [isinstance(x, Tensor) for x in first_inputs]
     tensor_count = sum(is_tensor)
     variants: dict[Hashable, Compiled] = {}
-    lock = threading.Lock()
+    lock = new_lock()
 
     def call(*inputs: Any) -> Any:
         # A decoder has hundreds of inputs, which this shortcut visits without a loop in Python.

@@ -13,7 +13,7 @@ from partita.importer.registry import Unsupported
 
 aten = torch.ops.aten
 
-# They compute nothing, and are checked once the graph has run.
+# They compute nothing, and are checked once the graph has run, or before it writes to an input.
 ASSERTIONS = (aten._assert_async.msg, aten._assert_async.default, aten._assert_scalar.default)
 
 
@@ -41,6 +41,7 @@ class Plan:
 
 def plan_graph(graph: fx.Graph, new_part: Callable[[], FunctionImporter]) -> Plan:
     plan, part = Plan(), new_part()
+    has_writes = bool(graph.find_nodes(op="call_function", target=aten.copy_.default))
     epilogue = []
     in_pytorch: set[fx.Node] = set()
 
@@ -54,7 +55,12 @@ def plan_graph(graph: fx.Graph, new_part: Callable[[], FunctionImporter]) -> Pla
         elif node.op != "call_function" or (is_scalar(node) and not _reads_tensor(node)):
             continue
         elif node.target in ASSERTIONS:
-            epilogue.append(node)
+            if not has_writes:
+                epilogue.append(node)
+            elif part.require(node):
+                epilogue.append(node)  # As its user, this keeps the checked condition alive.
+            else:
+                plan.steps.append(node)
         elif node.target is aten.copy_.default:
             if not part.update(node):
                 epilogue.append(node)

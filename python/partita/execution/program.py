@@ -1,7 +1,6 @@
 """Calls one compiled program on PyTorch's tensors."""
 
 import ctypes
-import threading
 from collections.abc import Iterable, Sequence
 from ctypes import c_int64, c_void_p
 from typing import Any
@@ -14,6 +13,7 @@ from partita.execution.history import History, Run
 from partita.execution.mapped import is_mapped
 from partita.execution.operands import Operand, address
 from partita.execution.residence import Residence, shard_in_place
+from partita.forking import new_lock
 from partita.importer.function import Function
 from partita.importer.layout import Layout
 from partita.importer.sizes import evaluator
@@ -105,7 +105,7 @@ class TensorProgram:
         self._program, self._options, self._residence = program, options, residence
         self._history, self._group = history, group
         self._loaded: Run | None = None
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._frames: list[_Frame] = []
 
         def operands(

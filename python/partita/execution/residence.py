@@ -1,6 +1,5 @@
 """Owns what the programs of one model share: its devices, and where each weight rests."""
 
-import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -13,6 +12,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from partita.execution.frozen import FrozenWeights
 from partita.execution.mapped import is_mapped, release_file_pages
 from partita.execution.operands import Operand
+from partita.forking import new_lock
 from partita.native.owners import Parameters
 from partita.options import Options
 from partita.sharded.tensor import (
@@ -34,7 +34,7 @@ class Residence:
         self._tensors: weakref.WeakValueDictionary[str, Tensor] = weakref.WeakValueDictionary()
         self._moves: Counter[str] = Counter()
         self._parameters: Callable[[], Parameters | None] = lambda: None
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self.frozen = FrozenWeights() if options.freeze else None
 
     @property

@@ -16,7 +16,7 @@ from partita.device_map import DeviceMap, look_up
 from partita.errors import Error
 from partita.importer.builder import Builder, HostInput
 from partita.importer.layout import Layout
-from partita.importer.nodes import is_complex, is_scalar, place_of, source_line
+from partita.importer.nodes import is_complex, is_scalar, place_of, source_line, viewed_root
 from partita.importer.registry import COMPLEX_RULES, Unsupported
 from partita.importer.rules import RULES
 from partita.importer.rules.complex import from_pairs, to_pairs
@@ -133,6 +133,17 @@ class FunctionImporter:
             return
         layout = Layout.row_major(shape_of(node.meta["val"]), node.meta["val"].dtype).as_real()
         self._operands[node] = self._builder.argument(node, layout)
+
+    def require(self, assertion: fx.Node) -> bool:
+        """Makes the program itself fail an assertion, if it computes the condition."""
+        source, *message = assertion.args
+        if not isinstance(source, fx.Node) or viewed_root(source) not in self.nodes:
+            return False
+        value = self._result(source)
+        self._builder.location = self._locate(assertion)
+        problem = "".join(map(str, message)) or "check failed"
+        self.nodes[source] = self._builder.check(value.to(torch.bool), value, problem)
+        return True
 
     def update(self, node: fx.Node) -> bool:
         """Imports a `copy_` into an input of the graph, if the program can write there itself."""

@@ -144,6 +144,8 @@ def library() -> ctypes.CDLL:
             "partitaExecutableDestroy": (None, [handle]),
             "partitaExecutableRun": (handle, [handle, POINTER(Call)]),
             "partitaExecutableRunInterruptibly": (handle, [handle, POINTER(Call)]),
+            "partitaInterruptsHold": (None, []),
+            "partitaInterruptsRelease": (None, []),
             "partitaExecutableWriteDrawing": (handle, [handle, _Writer, c_void_p]),
             "partitaExecutableWriteTrace": (handle, [handle, _Writer, c_void_p]),
             "partitaExecutableWriteFallbacks": (handle, [handle, _Writer, c_void_p]),

@@ -19,6 +19,7 @@ from partita.capture.symbolic import fix_settings
 from partita.errors import Error
 from partita.execution.lowering import GraphLowering
 from partita.module import CompiledModule, as_module, compile_call
+from partita.native import interrupts
 from partita.options import Options
 from partita.report import Report
 from partita.training.optimizers import Group, State, StepCounts, method_of
@@ -112,6 +113,7 @@ class _Step:
     def __call__(self, *inputs: Any) -> Sequence[Any]:
         self._refuse_hooks(inputs)
         program, values, written, states = self.prepare(inputs)
+        interrupts.hold()  # Until the CompiledStep returns.
         with torch.no_grad():
             results: Sequence[Any] = program(
                 *(values[at] for at in self._pair.positions.values()), *values[len(inputs) :]
@@ -232,6 +234,12 @@ class CompiledStep:
         backend.place_weights()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+        try:
+            return self._step(args, kwargs)
+        finally:
+            interrupts.release()
+
+    def _step(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
         optimizer, model = self._optimizer, self._model
         if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
             raise Error("a compiled step cannot run the optimiser's step hooks")

@@ -41,7 +41,8 @@ func.func @frozen_values_are_prepared() -> !on1 {
 // CHECK-NEXT: %[[CACHE:.*]] = schedule.input : tensor<64xf32
 // CHECK: %[[STATUS:.*]] = schedule.status on 0
 // CHECK-NOT: schedule.copy
-// CHECK: schedule.launch {{.*}} writes(%[[CACHE]], %[[STATUS]])
+// CHECK: schedule.launch {{.*}} writes(%{{.*}}, %[[STATUS]])
+// CHECK-NEXT: schedule.launch {{.*}} writes(%[[CACHE]])
 // CHECK-NEXT: }
 func.func @a_cache_is_updated_in_place(%cache: tensor<64xf32>, %x: tensor<4xf32>, %at: tensor<4xi64>) {
   %new = partita.scatter %x into %cache[%at] : (tensor<4xf32>, tensor<64xf32>, tensor<4xi64>) -> tensor<64xf32>
@@ -55,5 +56,34 @@ func.func @a_cache_is_updated_in_place(%cache: tensor<64xf32>, %x: tensor<4xf32>
 func.func @a_swap_saves_both_values(%a: !on0, %b: !on0) {
   partita.update %a with %b : !on0, !on0
   partita.update %b with %a : !on0, !on0
+  return
+}
+
+// CHECK-LABEL: schedule.func @a_chain_of_scatters_runs_in_place
+// CHECK-NEXT: %[[CACHE:.*]] = schedule.input : tensor<64xf32
+// CHECK-NOT: schedule.copy
+// CHECK-COUNT-2: schedule.launch {{.*}} writes(%[[CACHE]])
+// CHECK-NEXT: }
+func.func @a_chain_of_scatters_runs_in_place(%cache: tensor<64xf32>, %x: tensor<4xf32>, %at: tensor<4xi64>, %to: tensor<4xi64>) {
+  %0 = partita.scatter %x into %cache[%at] : (tensor<4xf32>, tensor<64xf32>, tensor<4xi64>) -> tensor<64xf32>
+  %1 = partita.scatter %x into %0[%to] : (tensor<4xf32>, tensor<64xf32>, tensor<4xi64>) -> tensor<64xf32>
+  partita.update %cache with %1 : tensor<64xf32>, tensor<64xf32>
+  return
+}
+
+// CHECK-LABEL: schedule.func @a_link_that_another_update_needs_is_saved
+// CHECK-NEXT: %[[CACHE:.*]] = schedule.input : tensor<64xf32
+// CHECK-NEXT: %[[OTHER:.*]] = schedule.input : tensor<64xf32
+// CHECK: schedule.launch {{.*}} writes(%[[CACHE]])
+// CHECK-NEXT: schedule.copy %[[CACHE]] to %[[NEW:[^ ]*]]
+// CHECK-NEXT: schedule.launch {{.*}} writes(%[[NEW]])
+// CHECK-NEXT: schedule.copy %[[CACHE]] to %[[SAVED:[^ ]*]]
+// CHECK-DAG: schedule.copy %[[NEW]] to %[[CACHE]]
+// CHECK-DAG: schedule.copy %[[SAVED]] to %[[OTHER]]
+func.func @a_link_that_another_update_needs_is_saved(%cache: tensor<64xf32>, %other: tensor<64xf32>, %x: tensor<4xf32>, %at: tensor<4xi64>, %to: tensor<4xi64>) {
+  %0 = partita.scatter %x into %cache[%at] : (tensor<4xf32>, tensor<64xf32>, tensor<4xi64>) -> tensor<64xf32>
+  %1 = partita.scatter %x into %0[%to] : (tensor<4xf32>, tensor<64xf32>, tensor<4xi64>) -> tensor<64xf32>
+  partita.update %other with %0 : tensor<64xf32>, tensor<64xf32>
+  partita.update %cache with %1 : tensor<64xf32>, tensor<64xf32>
   return
 }

@@ -34,3 +34,14 @@ schedule.func @overlap_for_large_sizes symbols <n in [1, 64]> {
   // expected-error @below {{starts at 256, but the temporary before it ends at 16 * n}}
   %b = schedule.temporary on 0 bytes(16) at(256)
 }
+
+// -----
+
+kernel.func @k(%y: memref<?xf32>, %status: memref<?xi32>) { kernel.map (%i < 4) {} }
+schedule.func @half_done symbols <> {
+  %x = schedule.input : tensor<4xf32, #place.on<gpu 0>>
+  %status = schedule.status on 0 "bad"
+  // expected-error @below {{changes state, and nothing undoes that}}
+  // expected-note @below {{if this check fails}}
+  schedule.launch @k() writes(%x, %status) on 0 stream 0
+}

@@ -93,6 +93,26 @@ TEST_F(HostTest, CancellingSkipsTheRestOfOneCall) {
   EXPECT_EQ(y[0], 2);
 }
 
+TEST_F(HostTest, ACallThatHasWrittenStateIgnoresCancelling) {
+  ProgramBuilder b = buildMeeting({{0}}, 2);
+  uint32_t x = b.input(1, /*mutated=*/true);
+  b.order({0}, {1});
+  b.launch({1}, "add", {x, x, x});
+  b.function.steps.front()->writes_state = true;
+  b.function.steps.back()->writes_state = true;
+  Loaded loaded(b);
+  Vector counter(1), state = {1};
+  std::jthread canceller([&] {
+    auto *count = reinterpret_cast<int32_t *>(counter.data());
+    while (__atomic_load_n(count, __ATOMIC_SEQ_CST) == 0)
+      std::this_thread::yield();
+    partitaExecutableCancel(loaded.executable);
+    __atomic_add_fetch(count, 1, __ATOMIC_SEQ_CST);
+  });
+  EXPECT_EQ(loaded.run({{counter, state}, {}}), "");
+  EXPECT_EQ(state[0], 2);
+}
+
 #ifndef SANITIZED
 TEST_F(HostTest, SteadyCallsAllocateNothing) {
   Loaded loaded(buildTwoStages("host"));

@@ -5,6 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Dialect/Schedule/IR/State.h"
+#include "Dialect/Schedule/Transforms/ChecksFirst.h"
 #include "Dialect/Schedule/Transforms/Passes.h"
 #include "Dialect/Schedule/Transforms/PreparedKeys.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -59,9 +61,11 @@ public:
 
 private:
   void findPrepared();
+  void findScatterChains();
   void declareSignature();
   LogicalResult convert(Operation *op);
   void convert(DispatchOp dispatch);
+  void convertUndo(DispatchOp undo);
   void convert(place::TransferOp transfer);
   void convert(place::CollectiveOp collective);
   void sumOverProcesses(place::CollectiveOp reduction);
@@ -88,9 +92,14 @@ private:
   /// The ops that run once, and those of their results that calls then read.
   DenseSet<Operation *> prepared;
   SetVector<Value> persistent;
+  /// The updates that a check needs, and that nothing can undo.
+  DenseSet<Operation *> irreversible;
   DenseMap<Value, Operation *> lastReaders;
   /// For each input or weight that the call changes, what it ends up holding.
   llvm::MapVector<Value, Value> updates;
+  /// For each scatter of a chain that makes such a value of its target, that
+  /// target.
+  DenseMap<Value, Value> scatterTargets;
 };
 } // namespace
 
@@ -100,7 +109,8 @@ void Bufferizer::findPrepared() {
     for (Value operand : op.getOperands()) {
       if (Operation *producer = operand.getDefiningOp(); producer && isPrepared)
         prepared.insert(producer);
-      if (isa<ReshapeOp, FrozenOp>(op))
+      if (isa<ReshapeOp, FrozenOp>(op) ||
+          (isUndo(&op) && operand == cast<DispatchOp>(op).getInto()))
         continue;
       // Updates are made last, and do not read their targets.
       if (auto update = dyn_cast<UpdateOp>(op)) {
@@ -116,6 +126,19 @@ void Bufferizer::findPrepared() {
   persistent.remove_if([&](Value storage) {
     return !prepared.contains(storage.getDefiningOp());
   });
+}
+
+void Bufferizer::findScatterChains() {
+  for (auto [changed, value] : updates) {
+    SmallVector<Value> chain = {value};
+    for (auto dispatch = value.getDefiningOp<DispatchOp>();
+         dispatch && dispatch.getInto();
+         dispatch = chain.back().getDefiningOp<DispatchOp>())
+      chain.push_back(getStorage(dispatch.getInto()));
+    if (chain.pop_back_val() == changed)
+      for (Value link : chain)
+        scatterTargets[link] = changed;
+  }
 }
 
 template <typename OpTy>
@@ -165,7 +188,8 @@ void Bufferizer::copy(Value tensor, Value destination, uint64_t stream,
 /// Whether the result of `dispatch` can take over the buffer that it starts
 /// from.
 bool Bufferizer::runsInPlace(DispatchOp dispatch) const {
-  if (!dispatch.getInto() || persistent.contains(dispatch))
+  if (!dispatch.getInto() || persistent.contains(dispatch) ||
+      irreversible.contains(dispatch))
     return false;
   Value storage = getStorage(dispatch.getInto());
   auto sharesStorage = [&](Value other) {
@@ -174,13 +198,27 @@ bool Bufferizer::runsInPlace(DispatchOp dispatch) const {
   if (lastReaders.lookup(storage) != dispatch ||
       llvm::any_of(dispatch.getInputs(), sharesStorage))
     return false;
-  return updates.lookup(storage) == dispatch.getResult() ||
+  Value changed = scatterTargets.lookup(dispatch);
+  return (changed && buffers.lookup(changed) == buffers.lookup(storage)) ||
          (!buffers.contains(dispatch) &&
           isa_and_present<TemporaryOp>(
               buffers.lookup(storage).getDefiningOp()));
 }
 
+void Bufferizer::convertUndo(DispatchOp undo) {
+  Value target = getBuffer(undo.getInto());
+  if (!isState(target))
+    return;
+  SmallVector<Value> reads = llvm::map_to_vector(
+      undo.getInputs(), [&](Value input) { return getBuffer(input); });
+  LaunchOp::create(steps, undo.getLoc(), getDevice(undo), kComputeStream,
+                   undo.getKernel(), reads, target)
+      ->setDiscardableAttr(kUndoAttrName, steps.getUnitAttr());
+}
+
 void Bufferizer::convert(DispatchOp dispatch) {
+  if (isUndo(dispatch))
+    return convertUndo(dispatch);
   Location loc = dispatch.getLoc();
   int64_t device = getDevice(dispatch);
   if (runsInPlace(dispatch)) {
@@ -251,10 +289,14 @@ void Bufferizer::convert(func::ReturnOp terminator) {
   // A value that lives in another update's target is saved before that changes.
   Location loc = terminator.getLoc();
   DenseMap<Value, Value> targets;
-  for (auto [changed, value] : updates)
-    targets[changed] = getBuffer(changed);
+  DenseSet<Value> overwritten;
   for (auto [changed, value] : updates) {
-    if (value == changed || getBuffer(value) != targets.lookup(value))
+    targets[changed] = getBuffer(changed);
+    if (getBuffer(value) != targets[changed])
+      overwritten.insert(targets[changed]);
+  }
+  for (auto [changed, value] : updates) {
+    if (!overwritten.contains(getBuffer(value)))
       continue;
     Value saved =
         addTemporary(getDevice(value), getByteSize(value.getType()), loc);
@@ -324,7 +366,9 @@ LogicalResult Bufferizer::convert(Operation *op) {
 }
 
 LogicalResult Bufferizer::run() {
+  irreversible = putChecksFirst(source.front());
   findPrepared();
+  findScatterChains();
   declareSignature();
   auto prepare = PrepareOp::create(declarations, source.getLoc());
   Block &once = prepare.getRegion().emplaceBlock();

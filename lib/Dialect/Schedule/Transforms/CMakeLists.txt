@@ -3,6 +3,7 @@ partita_tablegen(Passes.td Passes.h.inc "-gen-pass-decls -name=Schedule")
 add_partita_library(PartitaScheduleTransforms
   Bucket.cpp
   Bufferize.cpp
+  ChecksFirst.cpp
   FindProducts.cpp
   GroupLaunches.cpp
   Ordering.cpp

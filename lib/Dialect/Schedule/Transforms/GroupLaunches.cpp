@@ -7,6 +7,7 @@
 
 #include "Dialect/Kernel/IR/Access.h"
 #include "Dialect/Partita/IR/Verification.h"
+#include "Dialect/Schedule/IR/State.h"
 #include "Dialect/Schedule/Transforms/Passes.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -73,7 +74,7 @@ static bool isSmall(kernel::FuncOp kernel) {
 }
 
 static std::optional<Kind> getKind(LaunchOp launch, kernel::FuncOp kernel) {
-  if (!kernel)
+  if (!kernel || isUndo(launch))
     return std::nullopt;
   if (isa<kernel::MapOp, kernel::RowsOp>(kernel.getRoot()))
     return isSmall(kernel) ? std::optional(Kind()) : std::nullopt;
@@ -95,6 +96,8 @@ static std::vector<Group> findGroups(schedule::FuncOp func,
                                      SymbolTable &symbols) {
   std::vector<Group> groups;
   DenseMap<int64_t, SmallVector<size_t>> openByDevice;
+  // No write to state may join or pass a check, on any device.
+  size_t afterChecks = 0;
   for (auto step : func.getOps<StepOp>()) {
     auto launch = dyn_cast<LaunchOp>(*step);
     if (!launch) {
@@ -111,7 +114,8 @@ static std::vector<Group> findGroups(schedule::FuncOp func,
     size_t chosen = groups.size();
     for (size_t at :
          llvm::reverse(ArrayRef(open).take_back(kMaxGroupsPassed))) {
-      if (!kind || groups[at].conflictsWith(launch))
+      if (!kind || groups[at].conflictsWith(launch) ||
+          (at < afterChecks && writesState(step)))
         break;
       if (groups[at].kind == kind && groups[at].hasRoomFor(launch))
         chosen = at;
@@ -121,6 +125,8 @@ static std::vector<Group> findGroups(schedule::FuncOp func,
       open.push_back(chosen);
     }
     groups[chosen].add(launch);
+    if (isCheck(step))
+      afterChecks = std::max(afterChecks, chosen + 1);
   }
   return groups;
 }

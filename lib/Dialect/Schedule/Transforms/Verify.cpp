@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Dialect/Partita/IR/Verification.h"
+#include "Dialect/Schedule/IR/State.h"
 #include "Dialect/Schedule/Transforms/Ordering.h"
 #include "Dialect/Schedule/Transforms/Passes.h"
 
@@ -45,6 +46,28 @@ static LogicalResult verifySteps(schedule::FuncOp func) {
   return success();
 }
 
+/// A call that fails a check must leave its state as it was.
+static LogicalResult verifyUpdates(schedule::FuncOp func) {
+  StepOp check;
+  DenseSet<Value> undone;
+  for (Operation &op : llvm::reverse(*func.getBody())) {
+    auto step = dyn_cast<StepOp>(op);
+    if (!step)
+      continue;
+    if (isCheck(step))
+      check = step;
+    if (!check && isUndo(step))
+      undone.insert_range(step.getWrittenBuffers());
+    if (check && llvm::any_of(step.getWrittenBuffers(), [&](Value buffer) {
+          return isState(buffer) && !undone.contains(buffer);
+        }))
+      return step.emitOpError("changes state, and nothing undoes that")
+                 .attachNote(check.getLoc())
+             << "if this check fails";
+  }
+  return success();
+}
+
 /// Temporaries are listed in the order of their offsets.
 static LogicalResult verifyArenas(schedule::FuncOp func) {
   Bounds bounds = getBounds(func.getSymbols());
@@ -68,6 +91,7 @@ struct Verify final : schedule::impl::VerifyPassBase<Verify> {
   void runOnOperation() override {
     markAllAnalysesPreserved();
     if (failed(verifySteps(getOperation())) ||
+        failed(verifyUpdates(getOperation())) ||
         failed(verifyArenas(getOperation())))
       signalPassFailure();
   }
