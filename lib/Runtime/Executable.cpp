@@ -39,6 +39,8 @@ struct Executable::Frame {
   /// By device: what the parameters hold, the size of the arena, and what the
   /// memory limit leaves.
   std::vector<int64_t> heldBytes, arenaBytes, spareBytes;
+  /// By block, what was measured.
+  std::vector<int64_t> heldSizes;
   /// The parameters' epoch when the plan was measured, or 0.
   uint64_t epoch = 0;
   bool hasClaimed = false;
@@ -135,9 +137,11 @@ void Executable::budget(Frame &frame) {
   Plan &plan = frame.plan;
   CallReport &report = frame.report;
   if (uint64_t epoch = parameters->getEpoch();
-      std::exchange(frame.epoch, epoch) != epoch)
+      std::exchange(frame.epoch, epoch) != epoch) {
+    weights.findHeldSizes(*frame.call, plan, frame.heldSizes);
     frame.hasClaimed =
-        weights.getTenant().measure(plan.blockSizes, frame.heldBytes);
+        weights.getTenant().measure(frame.heldSizes, frame.heldBytes);
+  }
   report.statistics = plan.statistics;
   report.refusals = plan.refusals;
   report.cramped.clear();
@@ -182,7 +186,7 @@ void Executable::runPhase(Frame &frame, const Function::Phase &phase,
                         fence,
                         capture};
   if (invocation.isMain() && !frame.hasClaimed)
-    weights.getTenant().claim(frame.plan.blockSizes);
+    weights.getTenant().claim(frame.heldSizes);
   frame.runner->run(invocation);
   if (invocation.isCancelled())
     fail(PartitaErrorCancelled, "the call was cancelled");

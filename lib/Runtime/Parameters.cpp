@@ -53,7 +53,8 @@ bool Parameters::Tenant::measure(std::span<const int64_t> blockSizes,
         device < parameters.totals.size() ? parameters.totals[device] : 0;
   bool isCurrent = hasClaimed;
   for (auto [entry, block] : accounts) {
-    if (int64_t growth = blockSizes[block] - entry->second.bytes) {
+    if (int64_t growth = blockSizes[block] - entry->second.bytes;
+        growth && blockSizes[block] != notHeld) {
       totals[entry->second.device] += growth;
       isCurrent = false;
     }
@@ -65,8 +66,9 @@ void Parameters::Tenant::claim(std::span<const int64_t> blockSizes) {
   std::lock_guard lock(parameters.mutex);
   for (auto [entry, block] : accounts) {
     Account &account = entry->second;
-    parameters.totals[account.device] +=
-        blockSizes[block] - std::exchange(account.bytes, blockSizes[block]);
+    if (blockSizes[block] != notHeld)
+      parameters.totals[account.device] +=
+          blockSizes[block] - std::exchange(account.bytes, blockSizes[block]);
     account.claims += !hasClaimed;
   }
   hasClaimed = true;

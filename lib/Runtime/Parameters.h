@@ -73,6 +73,9 @@ public:
     uint32_t device, block;
   };
 
+  /// As a block's size, leaves its count to the other tenants.
+  static constexpr int64_t notHeld = -1;
+
   /// One executable's part in the parameters.
   class Tenant {
   public:

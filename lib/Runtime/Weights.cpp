@@ -39,7 +39,8 @@ std::vector<Parameters::Holding> Weights::makeKeys(bool countsGlobals) {
                                     "/", tensor.split_count);
     keys[block] = concat(tensor.global ? "global " : "weight ", tensor.device,
                          " ", part, " ", tensor.name);
-    if (weight.usedByCalls && !weight.isOffloaded() &&
+    // On a GPU, the original of a packed weight takes room beside it.
+    if ((weight.usedByCalls || !sharesHostMemory) && !weight.isOffloaded() &&
         (countsGlobals || !tensor.global))
       holdings.push_back(
           {keys[block], static_cast<uint32_t>(tensor.device), block});
@@ -57,6 +58,16 @@ std::vector<Parameters::Holding> Weights::makeKeys(bool countsGlobals) {
                         static_cast<uint32_t>(buffer.device), buffer.block});
   }
   return holdings;
+}
+
+void Weights::findHeldSizes(const PartitaCall &call, const Plan &plan,
+                            std::vector<int64_t> &sizes) const {
+  sizes = plan.blockSizes;
+  for (uint32_t block : getWeightBlocks(function))
+    if (const Function::External &weight = function.externals[block];
+        !weight.usedByCalls &&
+        weight.getArgument(call).memory != PartitaMemoryDevice)
+      sizes[block] = Parameters::notHeld;
 }
 
 bool Weights::isCopied(const Request &request, uint32_t block) const {

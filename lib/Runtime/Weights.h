@@ -32,6 +32,10 @@ public:
 
   Parameters::Tenant &getTenant() { return tenant; }
 
+  /// Gives the size of each block, as the tenant should count it.
+  void findHeldSizes(const PartitaCall &call, const Plan &plan,
+                     std::vector<int64_t> &sizes) const;
+
   /// Points the blocks at the call's tensors, or at the forms that stand for
   /// them, making those that no executable has. They last as long as the
   /// result.

@@ -67,3 +67,11 @@ def test_graphs_share_what_is_repacked(monkeypatch):
         held.add(compiled.report().devices[0].weight_bytes)
         monkeypatch.setattr("partita.native.owners.Parameters.invalidate", None)
     assert len(held) == 1
+
+
+@torch.no_grad()
+def test_a_gpu_counts_filters_beside_their_originals(gpu_target):
+    model, x = nn.Conv2d(32, 32, 3, bias=False).half().eval(), torch.randn(1, 32, 8, 8).half()
+    compiled = compile_strictly(model, gpu_target, freeze=True)
+    compiled(x.cuda() if gpu_target == "cuda" else x)
+    assert compiled.report().devices[0].weight_bytes == 2 * model.weight.nbytes

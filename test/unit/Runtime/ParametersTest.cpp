@@ -142,11 +142,14 @@ TEST_P(ParametersTest, TheLimitCountsEveryExecutableAndShrinksTheArena) {
     Loaded packed(buildPacked(GetParam()), owners.getOptions());
     ASSERT_EQ(packed.run({{x}, {y}, {x, x, x}}), "");
     EXPECT_EQ(owners.getLent(0), 32 + 32);
-    EXPECT_TRUE(
-        contains(wide.run({{x}, {y}}),
-                 "needs 240 bytes for this call (48 of them for weights)"));
+    // A GPU also holds the originals of the two packed weights.
+    int held = 48 + (std::string(GetParam()) == "host" ? 0 : 32);
+    EXPECT_TRUE(contains(wide.run({{x}, {y}}),
+                         "needs " + std::to_string(held + 192) +
+                             " bytes for this call (" + std::to_string(held) +
+                             " of them for weights)"));
     ASSERT_EQ(narrow.run({{x}, {y}}), "");
-    EXPECT_EQ(narrow.get(0, PartitaStatisticPeakBytes), 48 + 16 + 32);
+    EXPECT_EQ(narrow.get(0, PartitaStatisticPeakBytes), held + 16 + 32);
 
     // The weights of a refused call count for nothing.
     Vector large(16);
@@ -154,7 +157,7 @@ TEST_P(ParametersTest, TheLimitCountsEveryExecutableAndShrinksTheArena) {
                    owners.getOptions());
     EXPECT_TRUE(contains(refused.run({{large}, {large}, {large, large, large}}),
                          "over its limit"));
-    EXPECT_EQ(owners.getBytes(0), 48);
+    EXPECT_EQ(owners.getBytes(0), held);
   }
   EXPECT_EQ(wide.run({{x}, {y}}), "");
 }
