@@ -39,6 +39,9 @@ _UNDEFINED = {
     r"cdist|mode|nn.functional.(multi_margin_loss|pdist)": {"NaN"},
     # Which results an infinity or a NaN reaches.
     r"fft\..*|stft|nn.functional.conv_transpose.d": {"infinities", "NaN"},
+    # In what order a plain formula rounds or overflows.
+    r"masked.(std|var)": {"constant"},
+    r"prod": {"large"},
     # Coordinates beyond the integers, and poles.
     r"grid_sampler_2d|nn.functional.grid_sample": {"large", "infinities", "NaN"},
     r"(special.)?polygamma.*": {"large", "infinities"},
@@ -182,6 +185,15 @@ def _assert_matches(actual: Any, expected: Any, exact: Any = None) -> None:
     torch.testing.assert_close(actual, expected, rtol=tolerance, atol=margin, equal_nan=True)
 
 
+def _assert_all_match(*results: Sequence[Any]) -> None:
+    for alike in zip(*results, strict=True):
+        _assert_matches(*alike)
+
+
+def _in_float64(calls: list[Call]) -> list[Call]:
+    return _changed(calls, lambda x: x.double() if x.is_floating_point() else x)
+
+
 def _are_alike_floats(actual: Any, expected: Any) -> bool:
     is_float = isinstance(expected, Tensor) and expected.is_floating_point()
     return is_float and (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
@@ -301,8 +313,7 @@ class _Trial:
             self._assert_raises(self._compiled, calls, error)
             return
         try:
-            wide = _changed(calls, lambda x: x.double() if x.is_floating_point() else x)
-            exact = self._results(self._eager, wide)
+            exact = self._results(self._eager, _in_float64(calls))
         except RuntimeError:
             exact = expected
         actual = self._results(self._compiled, calls)
@@ -323,8 +334,11 @@ class _Trial:
             expected = self._gradients(self._eager, calls)
         except RuntimeError:
             return False
-        for actual, wanted in zip(self._gradients(self._compile(), calls), expected, strict=True):
-            _assert_matches(actual, wanted)
+        actual = self._gradients(self._compile(), calls)
+        try:
+            _assert_all_match(actual, expected)
+        except AssertionError:  # A gradient that cancels to zero leaves eager only its rounding.
+            _assert_all_match(actual, expected, self._gradients(self._eager, _in_float64(calls)))
         return bool(expected)
 
     def _gradients(self, module: Any, calls: list[Call]) -> list[Tensor]:
@@ -340,7 +354,8 @@ class _Trial:
         weights = []
         for result in results:
             torch.manual_seed(1)
-            weights.append(torch.randn(result.shape, dtype=result.dtype).to(result.device))
+            kind = torch.complex64 if result.is_complex() else torch.float32
+            weights.append(torch.randn(result.shape, dtype=kind).to(result))
         gradients = torch.autograd.grad(results, leaves, weights, materialize_grads=True)
         return [gradient.to_dense().cpu() for gradient in gradients]
 

@@ -152,6 +152,14 @@ def test_complex_scalars_have_gradients(one_target):
     check_gradients(function, one_target, [torch.randn(3)])
 
 
+def test_distances_train(one_target):
+    def function(x, y):
+        return [(torch.cdist(x, y, p), F.pdist(x, p)) for p in (0.5, 1, 2, math.inf)]
+
+    x = torch.randn(4, 3)
+    check_gradients(function, one_target, [x, torch.cat([x[:1], torch.randn(2, 3)])])
+
+
 def test_bags_train(one_target):
     def function(table, indices, offsets, weights):
         return (

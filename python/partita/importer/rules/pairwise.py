@@ -1,5 +1,6 @@
 """Distances between rows, and the products that reduce to a matmul."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -17,12 +18,37 @@ def cdist(x: Tensor, y: Tensor, p: float, compute_mode: int | None) -> Tensor:
     return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, dim=-1)
 
 
-@decomposition(aten._pdist_forward.default)
-def pdist(x: Tensor, p: float = 2) -> Tensor:
+def _pulls(gradient: Tensor, differences: Tensor, p: float, distances: Tensor) -> Tensor:
+    """The gradients of differences, from those of their norms along the last dimension."""
+    size, distances = differences.abs(), distances[..., None]
+    if p == 0:
+        return torch.zeros_like(differences)
+    slopes = size == distances if p == math.inf else (size / distances).pow(p - 1)
+    return (gradient[..., None] * differences.sign() * slopes).where(size != 0, 0)
+
+
+@decomposition(aten._cdist_backward.default)
+def cdist_backward(gradient: Tensor, x: Tensor, y: Tensor, p: float, distances: Tensor) -> Tensor:
+    return _pulls(gradient, x.unsqueeze(-2) - y.unsqueeze(-3), p, distances).sum(-2)
+
+
+def _pairs_of_rows(x: Tensor) -> tuple[Tensor, ...]:
     count = x.shape[0]
     above_diagonal = x.new_ones((count, count), dtype=torch.bool).triu(1)
-    first, second = above_diagonal.nonzero_static(size=count * (count - 1) // 2).unbind(1)
+    return above_diagonal.nonzero_static(size=count * (count - 1) // 2).unbind(1)
+
+
+@decomposition(aten._pdist_forward.default)
+def pdist(x: Tensor, p: float = 2) -> Tensor:
+    first, second = _pairs_of_rows(x)
     return cdist(x[first, None], x[second, None], p, None).flatten()
+
+
+@decomposition(aten._pdist_backward.default)
+def pdist_backward(gradient: Tensor, x: Tensor, p: float, distances: Tensor) -> Tensor:
+    first, second = _pairs_of_rows(x)
+    pulls = _pulls(gradient, x[first] - x[second], p, distances)
+    return torch.zeros_like(x).index_add(0, first, pulls).index_add(0, second, -pulls)
 
 
 @decomposition(aten.addbmm.default)

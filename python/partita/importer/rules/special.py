@@ -89,7 +89,8 @@ def _euler_maclaurin(s: Tensor, q: Tensor) -> Tensor:
         tail = tail + bernoulli / math.factorial(n) * term
         term = term * (s + n - 1) * (s + n) / (z * z)
     head = (q[..., None] + torch.arange(_SHIFT, device=q.device)).pow(-s[..., None]).sum(-1)
-    return head + tail * z.pow(-s)
+    # For a large s the power vanishes, and the series overflows.
+    return head + (tail * z.pow(-s)).masked_fill(z.pow(-s) == 0, 0)
 
 
 @decomposition(aten.special_zeta)
