@@ -6,7 +6,8 @@ import torch
 pytest.importorskip("expecttest", reason="PyTorch's operator database needs it")
 
 from partita.importer.rules import RULES
-from utils.conformance import KINDS, Result, Settings, Verdict, check, coverage_table
+from utils.conformance import coverage_table
+from utils.conformance_checks import KINDS, Result, Settings, Verdict, check
 
 ENTRIES = [
     *("addbmm", "cdist", "copysign", "index_reduce.amax", "median", "nonzero_static", "put"),

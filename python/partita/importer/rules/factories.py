@@ -34,7 +34,8 @@ def scalar_tensor(b: Builder, s: Scalar, **_: Any) -> Value:
 )
 def empty(b: Builder, *_: Any, **__: Any) -> Value:
     """Under deterministic algorithms, PyTorch fills it with what will be noticed."""
-    if torch.are_deterministic_algorithms_enabled() and deterministic.fill_uninitialized_memory:
+    fills = deterministic.fill_uninitialized_memory  # type: ignore[attr-defined]
+    if fills and torch.are_deterministic_algorithms_enabled():
         return b.full(b.shape, _conspicuous(b.dtype), b.dtype)
     return zeros(b)
 

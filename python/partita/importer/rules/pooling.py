@@ -142,17 +142,17 @@ def _avg_pool_backward(
     plane, counts = input.shape[-rank:], gradient.shape[-rank:]
     divisors = _divisors(b, window, plane, counts, count_include_pad, divisor_override)
     x = gradient / divisors.to(gradient.dtype)
-    for dim, size, taps, stride, pad in zip(window.dims, plane, *window[:3]):
+    for dim, size, taps, step, pad in zip(window.dims, plane, *window[:3]):
         # Each element sums the shares of the last few windows that start at or before it.
-        lines, reach = _along_last(b, x, dim), -(-taps // stride)
+        lines, reach = _along_last(b, x, dim), -(-taps // step)
         *rows, _ = lines.shape
-        padded = b.pad(lines, 0, (*rows, floor_div(size - 1 + pad, stride) + reach), [reach - 1])
-        latest = f"(d{len(rows)} + {pad}) floordiv {stride}"
+        padded = b.pad(lines, 0, (*rows, floor_div(size - 1 + pad, step) + reach), [reach - 1])
+        latest = f"(d{len(rows)} + {pad}) floordiv {step}"
         indices = [*(f"d{d}" for d in range(len(rows))), f"{latest} + d{len(rows) + 1}"]
         shares = b.affine_view(padded, (*rows, size, reach), indices)
-        if taps % stride:
-            phase = b.binary("rem", b.iota((size, 1), 0) + pad, stride)
-            shares = b.select(phase + (reach - 1 - b.iota([reach], 0)) * stride < taps, shares, 0)
+        if taps % step:
+            phase = b.binary("rem", b.iota((size, 1), 0) + pad, step)
+            shares = b.select(phase + (reach - 1 - b.iota([reach], 0)) * step < taps, shares, 0)
         x = _along_last(b, b.reduce("sum", shares, [-1]), dim)
     return x
 

@@ -162,7 +162,8 @@ def _merged(places: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
 def _weigh_corners(x: Tensor, sides: Sequence[_Taps], corner: Sequence[Tensor] = ()) -> Tensor:
     """A sum over the taps of all sides at once, which makes one kernel."""
     if not sides:
-        return x[(..., *corner)]
+        pixels: Tensor = aten.index(x, [None, None, *corner])
+        return pixels
     (places, weights), *rest = sides
     shape = (-1, *[1] * len(rest))
     terms = [_weigh_corners(x, rest, [*corner, tap.view(shape)]) for tap in places.unbind(1)]

@@ -67,7 +67,8 @@ def _taps(grid: Tensor, length: int, mode: int, padding: int, align_corners: boo
         weights, slopes = _cubic(x - places)
         places = _padded(places, size, padding, align_corners)[0]
     inside = (places >= 0) & (places < size)
-    return _Taps(*(part.where(inside, 0) for part in (places, weights, slopes * scale)), inside)
+    places, weights, slopes = (part.where(inside, 0) for part in (places, weights, slopes * scale))
+    return _Taps(places, weights, slopes, inside)
 
 
 @decomposition(aten.grid_sampler_2d.default)
