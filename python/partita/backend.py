@@ -9,7 +9,7 @@ from torch import Tensor, fx, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from partita.adapters import accelerate, bitsandbytes, ddp, transformers
-from partita.capture import dynamo, input_gradients, spreading, symbolic
+from partita.capture import dynamo, input_gradients, spreading, strides, symbolic
 from partita.capture.aot import Compiled, compile_graph
 from partita.capture.naming import ModelNames
 from partita.capture.overlap import dispatch_on_overlap
@@ -149,7 +149,7 @@ class Backend:
     ) -> Compiled:
         in_place, device = self.options.microbatches == 1, self.device_for_trace()
 
-        def compile_for(values: Sequence[Any]) -> tuple[Compiled, set[int]]:
+        def compile_for(graph: fx.GraphModule, values: Sequence[Any]) -> tuple[Compiled, set[int]]:
             real = dynamo.real_inputs(graph.graph, values)
             lowering = lowering_for(real)
             with dynamo.fakes_on(device):
@@ -158,10 +158,7 @@ class Backend:
             self.history.compilations += 1
             return result
 
-        compiled, mutated = compile_for(inputs)
-        if not mutated:
-            return compiled
-        return dispatch_on_overlap(inputs, compiled, mutated, lambda values: compile_for(values)[0])
+        return dispatch_on_overlap(graph, inputs, compile_for)
 
     def _find_names(self, owners: Collection[dynamo.Owner], inputs: Sequence[Any]) -> ModelNames:
         model = self._model()
@@ -294,6 +291,7 @@ accelerate.adapt_hooks(_is_tracing_for_partita)
 bitsandbytes.adapt_layers(_is_tracing_for_partita)
 symbolic.adapt_indexing(_is_tracing_for_partita)
 symbolic.adapt_convolution(_is_tracing_for_partita)
+strides.adapt_fake_strides(_is_tracing_for_partita)
 transformers.adapt_output_capturing(_is_tracing_for_partita)
 transformers.adapt_text_configs(_is_tracing_for_partita)
 dynamo.adapt_settings()

@@ -1,27 +1,39 @@
 """Runs AOTAutograd on a Dynamo graph, and lowers the graphs that it gives."""
 
 import contextlib
-import operator
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 from unittest import mock
 
 import torch
-from torch import fx
-from torch._functorch._aot_autograd import descriptors
+from torch import Tensor, fx
+from torch._C._autograd import CreationMeta, _get_creation_meta
+from torch._dynamo.convert_frame import compile_lock
+from torch._functorch import config as aot_config
+from torch._functorch._aot_autograd import descriptors, runtime_wrappers
 from torch._functorch._aot_autograd import graph_compile as aot_stages
 from torch._functorch.aot_autograd import aot_module_simplified
-from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch.utils.checkpoint import CheckpointPolicy
+from torch._guards import TracingContext, tracing
+from torch._inductor import config as inductor_config
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.meta_utils import disable_inference_mode_for_fake_prop
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils import _pytree as pytree
 
+from partita.capture import interior
 from partita.capture.attention import attention_kept_whole
 from partita.capture.causality import mark_causal_attention
 from partita.capture.composites import one_hot_checked
 from partita.capture.eager_kernels import like_eager_kernels
 from partita.capture.experts import experts_differentiable
+from partita.capture.functionalization import functionalization_adapted
+from partita.capture.partition import partition
+from partita.capture.strides import decompositions_in_eager_order, fake_strides_corrected
+from partita.capture.writes import new_values, settle_writes
 from partita.errors import Error
-from partita.importer.decompositions import decomposition_table
-from partita.importer.nodes import viewed_root
+from partita.importer.nodes import results_of
 from partita.native.interrupts import uninterrupted
 
 Compiled = Callable[..., Any]
@@ -39,23 +51,72 @@ class Lowering(Protocol):
         """The result takes None for the gradient of a result that the loss does not use."""
 
 
-def _no_places(*_: Any) -> list[int]:
+def _none(*_: Any) -> list[int]:
     return []
 
 
+def _without_gradients(mode: bool) -> Any:
+    """Dynamo traces `inference_mode` as `no_grad`, and AOTAutograd cannot trace it at all."""
+    context = torch.no_grad() if mode else torch.inference_mode(False)
+    context.__enter__()
+    return context
+
+
 @contextlib.contextmanager
-def _adapted() -> Iterator[None]:
-    # No program writes to a saved activation, so none is donated, and `retain_graph` is safe.
-    # The setting `donated_buffer` would not do, as each backward pass reads it again.
-    no_donations = mock.patch.object(aot_stages, "collect_bw_donated_buffer_idxs", _no_places)
+def _adapted(graph: fx.GraphModule) -> Iterator[None]:
+    for module in graph.modules():
+        for node in module.graph.nodes if isinstance(module, fx.GraphModule) else ():
+            if node.target is torch.autograd.grad_mode._enter_inference_mode:
+                node.target = _without_gradients
+    settings: dict[str, Any] = {}
+    # In eager PyTorch, each backward op keeps the dtype of its forward op.
+    if aot_config.backward_pass_autocast == "same_as_forward":
+        settings["backward_pass_autocast"] = "off"
+    # This pass refuses a draw under `checkpoint`, even where nothing is differentiated.
+    if hasattr(aot_config, "remat_using_tags_for_fwd_loss_bwd_graph"):
+        settings["remat_using_tags_for_fwd_loss_bwd_graph"] = False
     with (
         attention_kept_whole(),
         one_hot_checked(),
         experts_differentiable(),
         like_eager_kernels(),
-        no_donations,
+        fake_strides_corrected(),
+        functionalization_adapted(),
+        # No program writes to a saved activation, so none is donated, and `retain_graph` is safe.
+        # The setting `donated_buffer` would not do, as each backward pass reads it again.
+        mock.patch.object(aot_stages, "collect_bw_donated_buffer_idxs", _none),
+        aot_config.patch(settings),
+        # With this, a draw that nothing uses is not dead code.
+        inductor_config.patch(fallback_random=True),
     ):
         yield
+
+
+@contextlib.contextmanager
+def _tracing_context(inputs: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """Outside Dynamo, makes fakes of the inputs as it would, but with fixed sizes."""
+    if TracingContext.try_get():
+        yield inputs
+        return
+    mode = FakeTensorMode(shape_env=ShapeEnv())
+    with compile_lock, tracing(TracingContext(mode)), disable_inference_mode_for_fake_prop():
+        is_recording = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
+        with torch.inference_mode(False), torch.set_grad_enabled(is_recording):
+            fakes = pytree.tree_map_only(
+                Tensor, partial(mode.from_tensor, static_shapes=True), inputs
+            )
+            yield fakes
+
+
+def _results_with_gradients(graph: fx.Graph) -> dict[int, Tensor]:
+    fakes = enumerate(node.meta.get("example_value") for node in results_of(graph))
+    return {place: x for place, x in fakes if isinstance(x, Tensor) and x.requires_grad}
+
+
+def _has_differentiable_result(graph: fx.Graph) -> bool:
+    """Under `no_grad`, a view of a weight only claims to require a gradient."""
+    fakes = _results_with_gradients(graph).values()
+    return any(torch.is_grad_enabled() or not fake._is_view() for fake in fakes)
 
 
 def compile_graph(
@@ -63,56 +124,96 @@ def compile_graph(
 ) -> tuple[Compiled, set[int]]:
     """Returns the compiled graph, and the positions of the inputs that it writes to.
 
-    With `in_place`, a graph that needs no gradients ends in `copy_` nodes for those writes.
-    Otherwise it returns the new values, and AOTAutograd copies them.
+    With `in_place`, a graph that needs no gradients ends in `copy_` nodes for those writes, and one
+    that does for writes to a part of an input. For the others it returns the new values, and
+    AOTAutograd copies them. The inputs are taken to be apart in memory; see overlap.py.
     """
-    trains = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs)
+    trains = _has_differentiable_result(graph.graph)
     mutated: set[int] = set()
 
     def forward(module: fx.GraphModule, _: Sequence[Any]) -> Compiled:
-        for output in module.graph.output_node().meta.get("desc", ()):
-            if isinstance(output, descriptors.InputMutationAOTOutput):
-                mutated.add(_position(output.mutated_input))
-        for node in module.graph.find_nodes(
-            op="call_function", target=torch.ops.aten.copy_.default
-        ):
-            mutated.add(_position(node.all_input_nodes[0].meta["desc"]))
+        mutated.update(_position(node.meta["desc"]) for node in new_values(module.graph))
+        updated = settle_writes(module.graph, in_place)
         mark_causal_attention(module.graph)
-        return _boxed(lowering.forward(module, _plain_positions(module), mutated))
+        return _boxed(lowering.forward(module, _plain_positions(module), mutated), updated)
 
     @torch.compiler.disable
     def backward(module: fx.GraphModule, _: Sequence[Any]) -> Compiled:
         return _boxed(torch.compiler.disable(lowering.backward(module)))
 
-    with _adapted():
+    with (
+        _tracing_context(inputs) as examples,
+        _adapted(graph),
+        mock.patch.object(runtime_wrappers, "compute_overlapping_inputs", _none),
+    ):
         compiled = aot_module_simplified(
             graph,
-            inputs,
+            examples,
             fw_compiler=forward,  # type: ignore[arg-type]
             bw_compiler=backward,
-            partition_fn=_partition,
-            decompositions=decomposition_table(),
+            partition_fn=partition,
+            decompositions=decompositions_in_eager_order(),
             keep_inference_input_mutations=in_place and not trains,
+            ignore_shape_env=examples is not inputs,
         )
     if mutated:
         compiled = uninterrupted(compiled)
-    return _passing_no_zeros(compiled) if trains else compiled, mutated
+    if trains:
+        compiled = _with_node_prepared(_with_views_cut_off(compiled, graph.graph), graph.graph)
+    return compiled, mutated
 
 
-def _passing_no_zeros(compiled: Compiled) -> Compiled:
-    """Autograd would pass zeros for each unused result, such as a language model's logits."""
+def _with_views_cut_off(compiled: Compiled, graph: fx.Graph) -> Compiled:
+    """A view that was taken under `no_grad` passes no gradient on, but AOTAutograd's would."""
+    views = {place: x for place, x in _results_with_gradients(graph).items() if x._is_view()}
+    places = [at for at, x in views.items() if _get_creation_meta(x) == CreationMeta.NO_GRAD_MODE]
 
     def call(*inputs: Any) -> Any:
+        results = list(compiled(*inputs))
+        with torch.no_grad():
+            for place in places:
+                results[place] = torch.ops.aten.alias.default(results[place])
+        return results
+
+    return call if places else compiled
+
+
+def _with_node_prepared(compiled: Compiled, graph: fx.Graph) -> Compiled:
+    """Adapts the one node that autograd makes of a call."""
+    inner = interior.find_interior_results(graph)
+    watched: list[interior.Watched] | None = None if inner else []
+    if inner:
+        interior.adapt_autograd()
+
+    def call(*inputs: Any) -> Any:
+        nonlocal watched
         results = compiled(*inputs)
-        for result in results:
-            node: Any = getattr(result, "grad_fn", None)
-            is_compiled = type(node).__name__ == "CompiledFunctionBackward"
-            if is_compiled and not any(getattr(x, "grad_fn", None) is node for x in inputs):
-                node.set_materialize_grads(False)
-                break
+        if (node := _node_of(inputs, results)) is None:
+            return results
+        # Autograd would pass zeros for each unused result, such as a language model's logits.
+        node.set_materialize_grads(False)
+        if watched is None:
+            watched = interior.watched_results(inner, node, results)
+        if watched:
+            interior.watch(watched, node, results)
         return results
 
     return call
+
+
+def _node_of(inputs: Sequence[Any], results: Sequence[Any]) -> Any:
+    for tensor in itertools.chain(results, map(_base_of, results)):
+        node = getattr(tensor, "grad_fn", None)
+        if type(node).__name__ != "CompiledFunctionBackward":
+            continue
+        older = inputs if any(tensor is x for x in results) else [*inputs, *map(_base_of, inputs)]
+        if not any(getattr(x, "grad_fn", None) is node for x in older):
+            return node
+    return None
+
+
+def _base_of(value: Any) -> Any:
+    return getattr(value, "_base", None)
 
 
 class Differentiated(NamedTuple):
@@ -134,17 +235,17 @@ def differentiate(graph: fx.GraphModule, inputs: Sequence[Any]) -> Differentiate
     """For a graph with one differentiable result. Nothing is compiled."""
     modules: list[fx.GraphModule] = []
 
-    def partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
-        modules.extend([joint, *_partition(joint, *args, **kwargs)])
+    def split(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+        modules.extend([joint, *partition(joint, *args, **kwargs)])
         return modules[1:]
 
-    with _adapted():
+    with _adapted(graph):
         aot_module_simplified(
             graph,
             inputs,
             fw_compiler=lambda module, _: _boxed(module),
-            partition_fn=partition,
-            decompositions=decomposition_table(),
+            partition_fn=split,
+            decompositions=decompositions_in_eager_order(),
         )
     joint, forward, backward = modules
     positions = _plain_positions(forward)
@@ -187,47 +288,22 @@ def _plain_positions(module: fx.GraphModule) -> dict[fx.Node, int]:
 
 
 def _position(description: Any) -> int:
-    """Overlapping inputs are merged into one base, which is described by one of them."""
+    """The description may be of a part of a tensor subclass."""
     while not isinstance(description, descriptors.PlainAOTInput):
-        description = getattr(description, "base_of", None) or description.base
+        description = description.base
     return description.idx
 
 
-def _fetch_offloaded_weights_again(joint: fx.Graph) -> None:
-    """Saved for the backward pass, their copies would all be on the GPU at once."""
-    fetched: set[fx.Node] = set()
-    for node in joint.find_nodes(op="call_function", target=torch.ops.aten._to_copy.default):
-        root = viewed_root(node.all_input_nodes[0])
-        is_upload = root.meta["val"].is_cpu and node.meta["val"].is_cuda
-        if root.op == "placeholder" and is_upload and not root.meta["val"].requires_grad:
-            fetched.add(node)
-    for node in joint.nodes:
-        only_converts = (
-            node.target is torch.ops.aten._to_copy.default or viewed_root(node) is not node
-        )
-        if node in fetched or (only_converts and node.all_input_nodes[0] in fetched):
-            fetched.add(node)
-            node.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE)
-            node.meta.setdefault("ac_graph_id", 0)
+def _boxed(function: Compiled, updated: Mapping[int, int] | None = None) -> Compiled:
+    """`updated` has the outputs that are inputs, and the position of each input."""
 
-
-def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
-    mark_causal_attention(joint.graph)
-    _fetch_offloaded_weights_again(joint.graph)
-    # Saving a draw is simpler than replaying the generator under activation checkpointing.
-    for node in joint.graph.nodes:
-        producer = node.args[0] if node.target is operator.getitem else node
-        if torch.Tag.nondeterministic_seeded not in getattr(producer.target, "tags", ()):
-            continue
-        node.meta.pop("recompute", None)
-        if isinstance(node.meta["val"], torch.Tensor):
-            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-    return min_cut_rematerialization_partition(joint, *args, **kwargs)
-
-
-def _boxed(function: Compiled) -> Compiled:
     def call(arguments: list[Any]) -> Any:
         results = function(*arguments)
+        if updated:
+            results = [
+                arguments[updated[at]].detach() if at in updated else result
+                for at, result in enumerate(results)
+            ]
         arguments.clear()
         return results
 

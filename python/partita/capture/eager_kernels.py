@@ -1,22 +1,19 @@
-"""Operators that tracing would take apart, differentiate or merge unlike eager's kernels."""
+"""Operators that tracing would take apart or differentiate unlike eager's kernels."""
 
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch._C import DispatchKey
 from torch._decomp.decompositions import upsample_compute_output_size
-from torch._functorch import compile_utils
 from torch._ops import OpOverload
 
 from partita.capture.composites import COMPOSITE, replaced
 from partita.importer.rules.checks import multilabel_margin_loss
-from partita.importer.rules.random import DRAWS
 from partita.importer.rules.resampling import RESIZINGS, Resizing
 
 aten = torch.ops.aten
@@ -87,9 +84,6 @@ def _replacements() -> Iterator[tuple[OpOverload, Any, Sequence[DispatchKey]]]:
 @contextlib.contextmanager
 def like_eager_kernels() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        # The partitioner merges equal calls, unless they are in this list.
-        draws = [*compile_utils.rand_ops, *DRAWS]
-        stack.enter_context(mock.patch.object(compile_utils, "rand_ops", draws))
         for operator, function, keys in _replacements():
             for key in keys:
                 stack.enter_context(replaced(operator, function, key))

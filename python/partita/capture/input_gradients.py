@@ -18,6 +18,7 @@ def _reached(graph: fx.Graph) -> set[fx.Node]:
     """The nodes that the skipped hooks would have made require gradients."""
     reached: set[fx.Node] = set()
     is_recording = True
+    before: dict[fx.Node, bool] = {}
     for node in graph.nodes:
         fake = node.meta.get("example_value")
         is_differentiable = not isinstance(fake, Tensor) or fake.is_floating_point()
@@ -25,6 +26,10 @@ def _reached(graph: fx.Graph) -> set[fx.Node]:
             reached.add(node)
         elif node.target is torch._C._set_grad_enabled:
             is_recording = bool(node.args[0])
+        elif node.target is torch.autograd.grad_mode._enter_inference_mode:
+            before[node], is_recording = is_recording, not node.args[0]
+        elif node.target is torch.autograd.grad_mode._exit_inference_mode:
+            is_recording = before[node.all_input_nodes[0]]
         elif is_recording and is_differentiable and not _detaches(node):
             reached.update([node] if reached.intersection(node.all_input_nodes) else [])
     return reached

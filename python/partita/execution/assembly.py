@@ -108,9 +108,13 @@ class Assembler:
             return any(user not in part.nodes and _reads_values(user) for user in node.users)
 
         outputs = choose_outputs(part, is_used)
-        if not outputs and not part.has_updates:
-            return
         function = part.finish(outputs)
+        if not outputs and not part.has_updates:
+            # Draws advance the generator all the same.
+            for source in function.input_sources:
+                if isinstance(source, HostInput):
+                    self._input(source)
+            return
         program = self._load(function)
         results = self._call(
             program.run,

@@ -1,8 +1,9 @@
 """Cuts a functional graph into the parts that Partita compiles and the rest."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import fx
@@ -10,6 +11,7 @@ from torch import fx
 from partita.importer.function import FunctionImporter
 from partita.importer.nodes import is_scalar, place_of, viewed_root
 from partita.importer.registry import Unsupported
+from partita.importer.writes import WritesInPlace
 
 aten = torch.ops.aten
 
@@ -39,7 +41,14 @@ class Plan:
     unsupported: list[UnsupportedOp] = field(default_factory=list)
 
 
-def plan_graph(graph: fx.Graph, new_part: Callable[[], FunctionImporter]) -> Plan:
+def plan_graph(
+    graph: fx.Graph,
+    new_part: Callable[[], FunctionImporter],
+    updates: Mapping[fx.Node, fx.Node] | None = None,
+) -> Plan:
+    """`updates` has the new value of each written input, unless `copy_` nodes give them."""
+    copies: Any = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    writes = WritesInPlace(graph, updates or dict(node.args[:2] for node in copies))
     plan, part = Plan(), new_part()
     has_writes = bool(graph.find_nodes(op="call_function", target=aten.copy_.default))
     epilogue = []
@@ -69,6 +78,7 @@ def plan_graph(graph: fx.Graph, new_part: Callable[[], FunctionImporter]) -> Pla
         else:
             try:
                 part.add(node)
+                writes.refine(node, part.nodes)
             except Unsupported as refusal:
                 plan.unsupported.append(UnsupportedOp(_name(node), place_of(node), str(refusal)))
                 plan.steps.append(part)

@@ -106,7 +106,7 @@ def _import(
 
     part = FunctionImporter(module, weights, names)
     part.fix_signature(inputs, _declared_symbols(program, inputs), state.globals)
-    plan = plan_graph(graph, lambda: part)
+    plan = plan_graph(graph, lambda: part, updates)
     if plan.unsupported:
         raise Error(f"cannot export the model: {list_unsupported(plan.unsupported)}")
     for target, value in updates.items():

@@ -47,6 +47,8 @@ class Builder:
         self.lines: list[str] = []
         self.arguments: list[tuple[Value, Layout, fx.Node | HostInput]] = []
         self.location = ""
+        self.scatters: dict[Value, tuple[Value, Value, Subscripts, bool, bool]] = {}
+        """The arguments that each result of `scatter` came from."""
         self._stored: dict[Value, Value] = {}
 
     # What PyTorch infers for the node's first result.
@@ -289,7 +291,9 @@ class Builder:
         order_matters = into.dtype.is_floating_point if accumulate else may_repeat
         if order_matters and torch.are_deterministic_algorithms_enabled():
             text += " {partita.ordered}"
-        return self.functional(text, [updates, into, *indices], into.shape, into.dtype)
+        result = self.functional(text, [updates, into, *indices], into.shape, into.dtype)
+        self.scatters[result] = (updates, into, subscripts, accumulate, may_repeat)
+        return result
 
     # Reductions.
 

@@ -25,6 +25,10 @@ def is_complex(node: fx.Node) -> bool:
     )
 
 
+def is_draw(node: fx.Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
 def results_of(graph: fx.Graph) -> list[fx.Node]:
     return pytree.tree_leaves(graph.output_node().args)
 

@@ -150,7 +150,8 @@ class WholeGraph:
         with self.graph.inserting_before(self.graph.output_node()):
             for target, value in self.writes.items():
                 add_node(self.graph, aten.copy_.default, target, value, like=target.meta["val"])
-        self.graph.eliminate_dead_code()
+        # By default, a draw that nothing uses would go too.
+        self.graph.eliminate_dead_code(fx.Node.is_impure)
 
 
 def _readers(node: fx.Node) -> Iterator[fx.Node]:

@@ -75,6 +75,7 @@ def iota(b: Builder, length: Scalar, *, start: Scalar, step: Scalar, **_: Any) -
     aten.clone.default,
     aten.lift_fresh_copy.default,
     prims.convert_element_type.default,
+    prims.copy_strided.default,
     prims.device_put.default,
 )
 def convert(b: Builder, input: Value, *_: Any, **__: Any) -> Value:

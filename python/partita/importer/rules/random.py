@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload, OpOverloadPacket
+from torch._ops import OpOverload
 
 from partita.errors import Error
 from partita.importer.builder import Builder, HostInput
 from partita.importer.layout import Layout, as_pairs
-from partita.importer.registry import complex_rule, decomposition, overloads, rule
+from partita.importer.registry import complex_rule, decomposition, rule
 from partita.importer.rules.checks import checked, probabilities
 from partita.importer.rules.complex import from_pairs
 from partita.importer.sizes import Shape
@@ -23,9 +23,6 @@ from partita.importer.value import Value, wide_dtype, widened
 aten = torch.ops.aten
 
 _DESCRIPTION = "random numbers"
-
-DRAWS: set[OpOverloadPacket] = set()
-"""The operators that have a rule here."""
 
 
 def _drawn(
@@ -39,7 +36,6 @@ def _drawn(
 
 
 def _random_rule(*operators: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    DRAWS.update(each.overloadpacket for operator in operators for each in overloads(operator))
     return lambda function: rule(*operators)(complex_rule(*operators)(function))
 
 

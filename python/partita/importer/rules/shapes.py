@@ -9,10 +9,8 @@ import torch
 from torch.utils._sympy.functions import Max, Min, PythonMod
 
 from partita.importer.builder import Builder
-from partita.importer.layout import Layout
-from partita.importer.nodes import viewed_root
 from partita.importer.registry import Unsupported, rule
-from partita.importer.sizes import Shape, Size, expression, product, replaced
+from partita.importer.sizes import Shape, Size, replaced
 from partita.importer.value import Scalar, Value
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -60,13 +58,13 @@ def flip(b: Builder, input: Value, dims: Sequence[int]) -> Value:
     return input
 
 
-def _wrapped(b: Builder, index: Size, size: Size) -> Size:
+def wrapped(b: Builder, index: Size, size: Size) -> Size:
     if b.known(index >= 0):
         return index
     return index + size if b.known(index < 0) else PythonMod(index, size)
 
 
-def _slice_start(b: Builder, start: Size | None, size: Size) -> Size:
+def slice_start(b: Builder, start: Size | None, size: Size) -> Size:
     """Clamps as Python does."""
     if start is None:
         return 0
@@ -95,13 +93,13 @@ def slice_(
     end: Size | None = None,
     step: Size = 1,
 ) -> Value:
-    first = _slice_start(b, start, input.shape[dim])
+    first = slice_start(b, start, input.shape[dim])
     return b.slice(input, input.axis(dim), first, b.shape[dim], _static(step))
 
 
 @rule(aten.select.int)
 def select(b: Builder, input: Value, dim: int, index: Size) -> Value:
-    return b.slice(input, input.axis(dim), _wrapped(b, index, input.shape[dim]), 1)
+    return b.slice(input, input.axis(dim), wrapped(b, index, input.shape[dim]), 1)
 
 
 @rule(aten.split_with_sizes.default)
@@ -135,12 +133,21 @@ def slice_scatter(
     step: Size = 1,
 ) -> Value:
     dim = input.axis(dim)
-    starts = replaced([0] * input.rank, dim, _slice_start(b, start, input.shape[dim]))
+    starts = replaced([0] * input.rank, dim, slice_start(b, start, input.shape[dim]))
     steps = replaced([1] * input.rank, dim, _static(step))
     shape = replaced(input.shape, dim, src.shape[dim])
     covered = b.pad(b.full(shape, True, torch.bool), False, input.shape, starts, steps)
     spread = b.pad(b.broadcast(src.to(input.dtype), shape), 0, input.shape, starts, steps)
     return b.select(covered, spread, input)
+
+
+@rule(aten.select_scatter.default)
+def select_scatter(b: Builder, input: Value, src: Value, dim: int, index: Size) -> Value:
+    dim = input.axis(dim)
+    is_chosen = b.iota([input.shape[dim]], 0).eq(wrapped(b, index, input.shape[dim]))
+    others = [other for other in range(input.rank) if other != dim]
+    spread = b.broadcast(src.to(input.dtype), input.shape, others[len(others) - src.rank :])
+    return b.select(b.broadcast(is_chosen, input.shape, [dim]), spread, input)
 
 
 @rule(aten.unfold.default)
@@ -175,46 +182,3 @@ def diagonal_scatter(
     others = itertools.count()
     subscripts = [along[dim] if dim in along else next(others) for dim in range(input.rank)]
     return b.scatter(src.to(input.dtype), input, subscripts)
-
-
-def _storage_positions(
-    b: Builder, size: Shape, stride: Shape, storage_offset: Size | None
-) -> tuple[Value, Layout, Value]:
-    """The first argument's whole storage, its layout, and the places that a strided view reads."""
-    node = b.node.all_input_nodes[0]
-    root = viewed_root(node)
-    layout, base = Layout.of(root.meta["val"]), expression(root.meta["val"].storage_offset())
-    if not layout.is_dense or layout.dtype != b.dtype or (storage_offset is not None and base != 0):
-        raise Unsupported("on part of a larger storage")
-    if storage_offset is None:
-        storage_offset = expression(node.meta["val"].storage_offset()) - base
-    positions = b.full(size, storage_offset, torch.int64)
-    for dim, step in enumerate(stride):
-        positions += b.iota(size, dim) * step
-    stored = b.transpose(b.look_up(root), layout.order)
-    return b.reshape(stored, [product(layout.shape)]), layout, positions
-
-
-@rule(aten.as_strided.default)
-def as_strided(
-    b: Builder, input: Value, size: Shape, stride: Shape, storage_offset: Size | None = None
-) -> Value:
-    storage, _, positions = _storage_positions(b, size, stride, storage_offset)
-    return b.gather(storage, [positions], size)
-
-
-@rule(aten.as_strided_scatter.default)
-def as_strided_scatter(
-    b: Builder,
-    input: Value,
-    src: Value,
-    size: Shape,
-    stride: Shape,
-    storage_offset: Size | None = None,
-) -> Value:
-    node = b.node.all_input_nodes[0]
-    if viewed_root(node) is not node:
-        raise Unsupported("into a view")
-    storage, layout, positions = _storage_positions(b, size, stride, storage_offset)
-    stored = b.reshape(b.scatter(src.to(input.dtype), storage, [positions]), layout.stored_shape)
-    return b.transpose(stored, layout.inverse_order)

@@ -1,0 +1,107 @@
+"""Splits a joint graph into a forward and a backward graph, and decides what the first saves."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor, fx
+from torch._functorch import compile_utils, partitioners
+from torch.utils.checkpoint import CheckpointPolicy
+
+from partita.capture.causality import mark_causal_attention
+from partita.capture.writes import new_values
+from partita.importer.nodes import is_draw, viewed_root
+
+aten = torch.ops.aten
+
+
+def partition(
+    joint: fx.GraphModule,
+    inputs: Any,
+    *,
+    num_fwd_outputs: int,
+    static_lifetime_input_indices: Sequence[int] | None = None,
+) -> tuple[fx.GraphModule, fx.GraphModule]:
+    graph = joint.graph
+    mark_causal_attention(graph)
+    _fetch_offloaded_weights_again(graph)
+    _keep_explicit_copies(graph)
+    draws = _pin_draws(graph)
+    written, primals = new_values(graph), graph.find_nodes(op="placeholder")
+    free_to_save = [at for at in static_lifetime_input_indices or () if primals[at] not in written]
+    choose = partitioners.choose_saved_values_set
+
+    def choose_saved(graph: fx.Graph, roles: Any, **options: Any) -> list[fx.Node]:
+        saved = choose(graph, roles, **options)
+        return [*saved, *_draws_needed(roles.required_bw_nodes, saved)]
+
+    # Two draws with equal arguments are no common subexpression, and PyTorch lists only some.
+    random_operators = [*compile_utils.rand_ops, *{x.target.overloadpacket for x in draws}]  # type: ignore[union-attr]
+    with (
+        mock.patch.object(partitioners, "choose_saved_values_set", choose_saved),
+        mock.patch.object(compile_utils, "rand_ops", random_operators),
+    ):
+        return partitioners.min_cut_rematerialization_partition(
+            joint,
+            inputs,
+            num_fwd_outputs=num_fwd_outputs,
+            static_lifetime_input_indices=free_to_save,
+        )
+
+
+def _fetch_offloaded_weights_again(joint: fx.Graph) -> None:
+    """Saved for the backward pass, their copies would all be on the GPU at once."""
+    fetched: set[fx.Node] = set()
+    for node in joint.find_nodes(op="call_function", target=aten._to_copy.default):
+        root = viewed_root(node.all_input_nodes[0])
+        is_upload = root.meta["val"].is_cpu and node.meta["val"].is_cuda
+        if root.op == "placeholder" and is_upload and not root.meta["val"].requires_grad:
+            fetched.add(node)
+    for node in joint.nodes:
+        only_converts = node.target is aten._to_copy.default or viewed_root(node) is not node
+        if node in fetched or (only_converts and node.all_input_nodes[0] in fetched):
+            fetched.add(node)
+            node.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE)
+            node.meta.setdefault("ac_graph_id", 0)
+
+
+def _keep_explicit_copies(joint: fx.Graph) -> None:
+    """A model clones an input so that other code may change it before the backward pass."""
+    for node in joint.find_nodes(op="call_function", target=aten.clone.default):
+        is_explicit = str(node.meta.get("original_aten")) == str(node.target) and not node.kwargs
+        is_of_input = viewed_root(node.all_input_nodes[0]).op == "placeholder"
+        if is_explicit and is_of_input and node.meta.get("recompute") is None:
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
+def _pin_draws(joint: fx.Graph) -> list[fx.Node]:
+    """Each draw happens once, in its own pass. To save it is simpler than to replay it."""
+    draws = list(filter(is_draw, joint.nodes))
+    for draw in draws:
+        if draw.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward"):
+            draw.meta["partitioner_tag"] = "must_be_in_backward"
+            continue
+        draw.meta["partitioner_tag"] = "must_be_in_forward"
+        for node in (draw, *(x for x in draw.users if x.target is operator.getitem)):
+            node.meta.pop("recompute", None)
+            if isinstance(node.meta["val"], Tensor):
+                node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    return draws
+
+
+def _draws_needed(backward: Sequence[fx.Node], saved: Sequence[fx.Node]) -> list[fx.Node]:
+    """Under an activation memory budget, PyTorch would make these again."""
+    needed, seen = [], set(saved)
+    pending = [node for node in backward if node.op != "output"]
+    while pending:
+        if (node := pending.pop()) in seen:
+            continue
+        seen.add(node)
+        producer = node.all_input_nodes[0] if node.target is operator.getitem else node
+        if is_draw(producer) and producer.meta["partitioner_tag"] == "must_be_in_forward":
+            needed.append(node)
+        else:
+            pending += node.all_input_nodes
+    return needed
