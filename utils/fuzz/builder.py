@@ -4,12 +4,11 @@ import math
 import random
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import torch
 
-from utils.fuzz.program import as_function
-from utils.fuzz.values import Sample, Value, evaluate
+from utils.fuzz.program import Mode, first_sample
+from utils.fuzz.values import Sample, Step, Uncertain, Value, evaluate
 
 FLOATS = [torch.float32] * 4 + [torch.float16, torch.bfloat16] * 2 + [torch.float64]
 INTEGERS = [
@@ -33,22 +32,27 @@ class Unsuitable(Exception):
     """The choices so far do not lead to a valid step."""
 
 
-@dataclass
-class Step:
-    """A Python expression over the names of values."""
+Family = Callable[["Builder"], Step]
+# How often each is chosen, and what it needs of a program's mode.
+FAMILIES: dict[Family, tuple[int, str | None]] = {}
 
-    expression: str
-    algebraic: bool = True
+
+def family(frequency: int, needs: str | None = None) -> Callable[[Family], Family]:
+    def register(function: Family) -> Family:
+        FAMILIES[function] = (frequency, needs)
+        return function
+
+    return register
 
 
 class Builder:
-    def __init__(self, seed: int, calls: int) -> None:
+    def __init__(self, seed: int, mode: Mode) -> None:
         self.random = random.Random(seed)
         self.noise = torch.Generator().manual_seed(seed)
-        self.calls = calls
+        self.mode, self.calls = mode, mode.calls
         self.values: dict[str, Value] = {}
         self.results: list[Value] = []
-        self.usual_dtype = self.random.choice(FLOATS)
+        self.usual_dtype = self.random.choice(FLOATS + [torch.float32] * 20 * mode.autocast)
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
@@ -95,19 +99,49 @@ class Builder:
         if max(map(math.prod, shapes)) > MOST_ELEMENTS:
             raise Unsuitable
         is_weight = shapes.count(shapes[0]) == self.calls and self.chance(0.3)
-        strided = not is_weight and len(shape) > 1 and self.chance(0.1)
+        view, shapes = ("", shapes) if is_weight else self._odd_layout(shapes)
         low, high = between or {torch.bool: (0, 2), torch.uint8: (0, 17)}.get(dtype, (-8, 9))
 
-        def draw(shape: list[int]) -> Sample:
+        def draw(shape: list[int]) -> torch.Tensor:
             tensor = torch.randint(low, high, shape, generator=self.noise).to(dtype)
             if dtype.is_floating_point:
                 tensor /= 4
                 for number in [math.nan, math.inf, -math.inf] if special else []:
                     tensor[torch.rand(shape, generator=self.noise) < 0.02] = number
-            return Sample.exactly(tensor.mT.contiguous().mT if strided else tensor)
+            return tensor.requires_grad_(is_trained)
 
-        samples = [draw(shapes[0])] * self.calls if is_weight else list(map(draw, shapes))
-        return self._keep(Value(f"x{len(self.values)}", samples, is_weight))
+        is_trained = self.mode.trains and dtype.is_floating_point and self.chance(0.7)
+        contents = [draw(shapes[0])] * self.calls if is_weight else list(map(draw, shapes))
+        samples = [first_sample(tensor, is_weight) for tensor in contents]
+        memory = self._keep(Value(f"x{len(self.values)}", samples, contents, is_weight=is_weight))
+        return self.passed_view(memory, [view] * self.calls) if view else memory
+
+    def _odd_layout(self, shapes: list[list[int]]) -> tuple[str, list[list[int]]]:
+        """A view with the given shapes, and the shapes of the memory that it is a view of."""
+        rank = len(shapes[0])
+        if not rank or not self.chance(0.4 if self.mode.views else 0.12):
+            return "", shapes
+        order = self.random.choice(
+            [sorted(range(rank), key=lambda dim: dim == 1), self.random.sample(range(rank), rank)]
+        )
+        stored, index, expanded = [[shape[d] for d in order] for shape in shapes], [], [-1] * rank
+        for place, dim in enumerate(order):
+            form = self.one_of(": : : : : : : 1: :-1 ::2 0:1")
+            if form == "0:1" and len({shape[dim] for shape in shapes}) > 1:
+                form = ":"
+            index.append(form)
+            expanded[dim] = shapes[0][dim] if form == "0:1" else -1
+            for sizes in stored:
+                size = sizes[place]
+                sizes[place] = {":": size, "::2": 2 * size, "0:1": 1}.get(form, size + 1)
+        view = f"[{', '.join(index)}].permute({list(map(order.index, range(rank)))})"
+        return view + (f".expand({expanded})" if "0:1" in index else ""), stored
+
+    def passed_view(self, memory: Value, views: Sequence[str]) -> Value:
+        """An input that the caller takes from its memory, by one expression for each call."""
+        steps = [Step(f"{memory}{view}") for view in views]
+        samples = [self._evaluate(step, [memory], call) for call, step in enumerate(steps)]
+        return self._keep(Value(f"x{len(self.values)}", samples, views=steps, operands=[memory]))
 
     def pick(self, suits: Callable[[Value], bool] = lambda value: True) -> Value:
         """Mostly the latest result, so that long chains form for fusion to work on."""
@@ -118,7 +152,9 @@ class Builder:
             raise Unsuitable
         dtype = self.random.choice([self.usual_dtype] * 28 + [*INTEGERS, torch.bool])
         rank = self.random.choice([0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 5])
-        value = self.leaf(self.shape(rank), dtype, special=self.chance(0.08))
+        value = self.leaf(
+            self.shape(rank), dtype, special=self.chance(0.08 * (not self.mode.trains))
+        )
         if not suits(value):
             raise Unsuitable
         return value
@@ -139,23 +175,21 @@ class Builder:
             dtype = self.random.choice(FLOATS + INTEGERS)
         return self.leaf(shape, dtype or value.dtype)
 
+    def _evaluate(self, step: Step, operands: Sequence[Value], call: int) -> Sample:
+        try:
+            with warnings.catch_warnings(action="error", category=UserWarning):
+                sample = evaluate(step, [x.samples[call] for x in operands], self.noise)
+        except (RuntimeError, IndexError, TypeError, UserWarning, ValueError, Uncertain) as error:
+            raise Unsuitable from error
+        if sample.tolerance == math.inf or sample.eager.numel() > 2 * MOST_ELEMENTS:
+            raise Unsuitable
+        return sample
+
     def apply(self, step: Step, device: int) -> None:
         """Adds the step if eager PyTorch accepts it and its result is certain enough."""
-        names = compile(step.expression, "<step>", "eval").co_names
-        operands = [self.values[name] for name in names if name in self.values]
-        function = as_function(step.expression, operands)
-        samples = []
-        for call in range(self.calls):
-            arguments = [operand.samples[call] for operand in operands]
-            try:
-                with warnings.catch_warnings(action="error", category=UserWarning):
-                    sample = evaluate(function, arguments, step.algebraic, self.noise)
-            except (RuntimeError, IndexError, TypeError, UserWarning, ValueError) as error:
-                raise Unsuitable from error
-            if sample is None or sample.eager.numel() > 2 * MOST_ELEMENTS:
-                raise Unsuitable
-            samples.append(sample)
-        result = Value(f"v{len(self.values)}", samples, False, step.expression, operands, device)
+        operands = [self.values[name] for name in step.names]
+        samples = [self._evaluate(step, operands, call) for call in range(self.calls)]
+        result = Value(f"v{len(self.values)}", samples, step=step, operands=operands, device=device)
         self.results.append(self._keep(result))
 
     def _keep(self, value: Value) -> Value:
