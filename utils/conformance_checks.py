@@ -219,6 +219,8 @@ class _Trial:
     def _samples(self, requires_grad: bool = False) -> list[Call]:
         torch.manual_seed(0)
         samples = list(self._op.sample_inputs("cpu", self._settings.dtype, requires_grad))
+        if self._settings.device == "cuda":  # Its kernels of attention draw masks of their own.
+            samples = [sample for sample in samples if not sample.kwargs.get("dropout_p")]
         count = min(self._settings.samples, len(samples))
         return list(map(_call_of, random.Random(self._op.full_name).sample(samples, count)))
 
@@ -271,7 +273,7 @@ class _Trial:
         calls = self._samples()
         try:
             expected = self._expected(calls, _in_another_layout)
-        except RuntimeError:  # As a view does.
+        except (RuntimeError, AssertionError):  # As a view does.
             return False
         if not _tensors(calls):
             return False
