@@ -159,6 +159,11 @@ def _merged(places: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     return places, (weights[:, None] * is_same).sum(-1).masked_fill(is_repeat, 0)
 
 
+def _tabulated(taps: _Taps) -> _Taps:
+    """Cheap arithmetic on indices would be repeated for each pixel. A reduction is done once."""
+    return taps._replace(places=taps.places[..., None].expand(-1, -1, 2).amax(-1))
+
+
 def _weigh_corners(x: Tensor, sides: Sequence[_Taps], corner: Sequence[Tensor] = ()) -> Tensor:
     """A sum over the taps of all sides at once, which makes one kernel."""
     if not sides:
@@ -204,11 +209,11 @@ class Resizing:
         by_pixel = is_interleaved | ((total <= _SMALL_IMAGE) & (len(size) == 2))
         sides = self._sides(x, x.shape[2:], size, options, by_pixel)
         if self.is_nearest:
-            result = _weigh_corners(x, list(map(self.taps, sides)))
+            result = _weigh_corners(x, [_tabulated(self.taps(side)) for side in sides])
         elif self.is_antialiased or x.dtype == torch.uint8:
             result = self._side_by_side(widened(x), sides)
         else:
-            result = _weigh_corners(widened(x), list(map(self.taps, sides)))
+            result = _weigh_corners(widened(x), [_tabulated(self.taps(side)) for side in sides])
         return result.to(x.dtype).contiguous(memory_format=layout)
 
     def _side_by_side(self, x: Tensor, sides: Sequence[_Side]) -> Tensor:
