@@ -160,6 +160,13 @@ def test_distances_train(one_target):
     check_gradients(function, one_target, [x, torch.cat([x[:1], torch.randn(2, 3)])])
 
 
+def test_replicated_borders_train(one_target):
+    def function(x):
+        return F.pad(x, (2, 1, 0, 3), "replicate"), F.pad(x[0], (-1, 2), "replicate")
+
+    check_gradients(function, one_target, [torch.randn(1, 2, 3, 4)])
+
+
 def test_bags_train(one_target):
     def function(table, indices, offsets, weights):
         return (

@@ -115,3 +115,18 @@ def softmax_backward(grad_output: Tensor, output: Tensor, dim: int, dtype: torch
     gradient, output = widened(grad_output), widened(output)
     result = output * (gradient - (gradient * output).sum(dim, keepdim=True))
     return result.to(dtype).contiguous()
+
+
+@decomposition(
+    aten.replication_pad1d_backward.default,
+    aten.replication_pad2d_backward.default,
+    aten.replication_pad3d_backward.default,
+)
+def replication_pad_backward(grad_output: Tensor, input: Tensor, padding: list[int]) -> Tensor:
+    x = widened(grad_output)
+    for place, before in enumerate(padding[::2], start=1):
+        shape = list(x.shape)
+        shape[-place] = size = input.shape[-place]
+        sources = (torch.arange(x.shape[-place], device=x.device) - before).clamp(0, size - 1)
+        x = x.new_zeros(shape).index_add(-place, sources, x)
+    return x.to(grad_output.dtype)
