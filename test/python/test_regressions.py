@@ -1,7 +1,7 @@
 """Programs that once failed to compile, such as those that `./dev fuzz` finds."""
 
 import torch
-from comparison import check_function
+from comparison import check_function, compile_strictly
 from torch.nn import functional as F
 
 
@@ -30,3 +30,14 @@ def test_strided_views_of_unsigned_bytes(target):
         return x.diagonal(1).long(), x.unfold(1, 3, 2).float(), x.as_strided((3, 3), (1, 2)) > 127
 
     check_function(views, target, (torch.arange(200, 230, dtype=torch.uint8).reshape(5, 6),))
+
+
+def test_transposed_indices_set_the_order_of_the_result(one_target):
+    x, at = torch.ones(3, 4, 5, dtype=torch.int8), torch.ones(2, 6, dtype=torch.int64).t()
+    result = compile_strictly(lambda x, at: x[:, :, at], one_target)(x, at)
+    assert result.stride() == x[:, :, at].stride()
+
+
+def test_index_fill_of_a_transposed_tensor(one_target):
+    x, at = torch.arange(24).view(2, 3, 4).mT, torch.tensor([2, 0])
+    check_function(lambda x, at: x.index_fill_(2, at, 3), one_target, (x, at))

@@ -104,8 +104,9 @@ def _indexed(result: Tensor, args: Sequence[Any]) -> Tensor:
     first = min(given) if max(given) - min(given) + 1 == len(given) else 0
     last = (..., *[None] * (len(strides) - first))
     strides[first:first] = [0] * (result.dim() - len(strides))
-    operands = [source.new_empty_strided(result.shape, strides), *(x[last] for x in given.values())]
-    return _elementwise(result, operands)
+    # In another dtype than the indices, it would be converted, and lose these strides.
+    still = source.new_empty_strided(result.shape, strides, dtype=torch.int64)
+    return _elementwise(result, [still, *(index[last] for index in given.values())])
 
 
 def _table(*rows: tuple[Any, ...]) -> dict[OpOverload, Callable[[Tensor, Any], Tensor]]:
