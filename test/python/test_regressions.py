@@ -41,3 +41,34 @@ def test_transposed_indices_set_the_order_of_the_result(one_target):
 def test_index_fill_of_a_transposed_tensor(one_target):
     x, at = torch.arange(24).view(2, 3, 4).mT, torch.tensor([2, 0])
     check_function(lambda x, at: x.index_fill_(2, at, 3), one_target, (x, at))
+
+
+def test_a_draw_in_place_keeps_the_order_of_its_target(one_target):
+    def function(x):
+        return (x * 2).bernoulli_()
+
+    results, x = [], torch.ones(5, 7).t()
+    for call in (compile_strictly(function, one_target), function):
+        torch.manual_seed(1)
+        results.append(call(x))
+    assert torch.equal(*results) and results[0].stride() == results[1].stride()
+
+
+def test_views_of_a_reshaped_copy_alias_after_a_write(one_target):
+    def function(x):
+        y = x.reshape(5, -1)
+        y[0] = 1
+        return y, y[None]
+
+    y, view = compile_strictly(function, one_target)(torch.zeros(3, 5, 2).transpose(0, 1))
+    assert y.data_ptr() == view.data_ptr()
+
+
+def test_a_write_to_repeats_beside_a_view_past_another_input(one_target):
+    def function(repeated, part):
+        repeated.fill_(3)
+        return part.as_strided((3,), (2,)) + 1
+
+    row, memory = torch.zeros(4), torch.arange(9.0)
+    result = compile_strictly(function, one_target)(row.expand(2, 4), memory[1:3])
+    assert (result.tolist(), row.tolist()) == ([2, 4, 6], [3] * 4)

@@ -140,6 +140,9 @@ def write(b: Builder) -> Step:
 @family(35, needs="draws")
 def draw(b: Builder) -> Step:
     x = _any_value(b)
+    # Eager PyTorch lets dropout have an empty tensor of integers, but nothing can capture that.
+    if not x.is_float and 0 in x.shape:
+        raise Unsuitable
     if b.mode.views and b.chance(0.25) and not _has_repeats(x.samples[0].eager):
         return Step(
             f"{x}.{b.one_of('bernoulli_() uniform_().mul_(4).floor_()')}", target=x.name, draws=True

@@ -101,11 +101,7 @@ class _Functionalizer:
                 "to one with gaps"
             )
         is_draw = torch.Tag.nondeterministic_seeded in op.tags
-        keeps_order = (
-            op is aten.copy_.default
-            or is_draw
-            or (is_row_major(target) and all(map(is_row_major, tensors_in(args))))
-        )
+        keeps_order = op is aten.copy_.default or all(map(is_row_major, tensors_in((args, target))))
         if memory is None and keeps_order:
             return None
 

@@ -212,12 +212,19 @@ def dispatch_on_overlap(
     assumed = _offsets_assumed(module, first_inputs)
     # If no call can use the graph as it is, it is not compiled, and any input may be written.
     apart, written = None, set(itertools.compress(itertools.count(), is_tensor))
+
+    def expose_gaps(inputs: Sequence[Any]) -> bool:
+        """Whether that changes anything."""
+        with_gaps = [at for at in written if not Layout.of(inputs[at]).is_dense]
+        new = {at: _NOWHERE for at in with_gaps if assumed.get(at) != _NOWHERE}
+        assumed.update(new)
+        return bool(new)
+
     try:
         if _NOWHERE not in assumed.values():
             apart, written = compile_graph(module, first_inputs)
     except WriteNeedsMemory:
-        assumed |= {at: _NOWHERE for at in written if not Layout.of(first_inputs[at]).is_dense}
-        if _NOWHERE not in assumed.values():
+        if not expose_gaps(first_inputs):
             raise
     if apart and not written and not assumed:
         return apart
@@ -243,11 +250,15 @@ def dispatch_on_overlap(
         )
         key = (places, _sizes([*inputs, *memories]), tuple(x.requires_grad for x in memories))
         values = [*(torch.empty(0) if isinstance(x, int) else x for x in inputs), *memories]
-        with lock:
-            if key not in variants:
-                variants[key] = compile_graph(
-                    _with_regions(module, inputs, memories, places), values
-                )
+        try:
+            with lock:
+                if key not in variants:
+                    variant = _with_regions(module, inputs, memories, places)
+                    variants[key] = compile_graph(variant, values)
+        except WriteNeedsMemory:
+            if not expose_gaps(inputs):
+                raise
+            return call(*inputs)
         compiled, changed = variants[key]
         for index, region in enumerate(regions if trains else ()):
             if len(inputs) + index not in changed:

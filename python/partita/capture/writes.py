@@ -12,6 +12,7 @@ from torch._functorch._aot_autograd.schemas import OutputType
 from torch._guards import TracingContext
 
 from partita.importer.nodes import viewed_root
+from partita.importer.sizes import shape_of
 from partita.importer.writes import partial_writes
 
 aten = torch.ops.aten
@@ -102,8 +103,18 @@ def _write_parts_in_place(graph: fx.Graph) -> dict[int, int]:
     return returned
 
 
+def _merge_reshapes(graph: fx.Graph) -> None:
+    """After a write to what `reshape` has copied, each view of it starts from a node of its own."""
+    firsts: dict[Any, fx.Node] = {}
+    for node in graph.find_nodes(op="call_function", target=aten._unsafe_view.default):
+        if (first := firsts.setdefault((node.args[0], shape_of(node.meta["val"])), node)) != node:
+            node.replace_all_uses_with(first)
+            graph.erase_node(node)
+
+
 def settle_writes(graph: fx.Graph, in_place: bool) -> dict[int, int]:
     """Returns the outputs that it has left empty, and for each the input to give, detached."""
+    _merge_reshapes(graph)
     if not (written := new_values(graph)):
         return {}
     for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
