@@ -41,6 +41,12 @@ def target(request):
 
 
 @pytest.fixture
+def targets():
+    """For tests that share their cases out among the targets."""
+    return TARGETS
+
+
+@pytest.fixture
 def one_target(request):
     """For tests of the front end, which every target would only repeat."""
     return "cuda" if request.node.get_closest_marker("gpus") else TARGETS[0]

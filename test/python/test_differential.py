@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from conftest import TARGETS
 
 from utils.fuzz import check
 from utils.fuzz.generator import MODES, SEEDS_TO_A_MODE, generate
@@ -14,8 +13,8 @@ def _programs(mode, count):
 
 
 @pytest.mark.parametrize("mode", MODES, ids=str)
-def test_random_programs_match_eager(mode):
-    target = TARGETS[MODES.index(mode) % len(TARGETS)]
+def test_random_programs_match_eager(mode, targets):
+    target = targets[MODES.index(mode) % len(targets)]
     reports = check.findings(_programs(mode, 4), target)
     assert not reports, "\n\n".join(reports)
 
