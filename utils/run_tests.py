@@ -1,6 +1,7 @@
 """Runs the lit, GoogleTest and Python tests, and closes with one count for all.
 
-Beside those, the Python tests of the `cuda` target run with PyTorch's devices on the simulator.
+They run in two lanes of about equal length. The second has the Python tests of the `cuda` target,
+with PyTorch's devices on the simulator, and those of the kernels and the simulator.
 """
 
 import argparse
@@ -9,12 +10,16 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import IO
 
 from utils import BUILD, ON_SIM, ROOT
 from utils.junit import Outcome
 
 _PYTEST = [sys.executable, "-m", "pytest", "-q"]
+_SECOND_LANE = ["test/python/kernels", "test/simulator"]
 _SIMULATED_PYTORCH = "test/simulator/test_pytorch.py"
 
 
@@ -27,19 +32,21 @@ def _run_lit(outcome: Outcome, report: Path) -> None:
     outcome.add_run("check-partita", status, report)
 
 
-def _run_pytest(outcome: Outcome, report: Path) -> None:
-    options = [f"--junitxml={report}", f"--ignore={_SIMULATED_PYTORCH}"]
+def _run_pytest(
+    outcome: Outcome, report: Path, selection: Sequence[str], log: IO[str] | None = None
+) -> None:
+    command = [*_PYTEST, f"--junitxml={report}", f"--ignore={_SIMULATED_PYTORCH}", *selection]
     if os.environ.get("PARTITA_TEST_GPU") != "cuda":
-        options += ["-m", "not gpus"]
-    outcome.add_run("pytest", subprocess.call([*_PYTEST, *options], cwd=ROOT), report)
+        command += ["-m", "not gpus"]
+    outcome.add_run("pytest", subprocess.call(command, cwd=ROOT, stdout=log, stderr=log), report)
 
 
-def _start_on_sim(report: Path, log: Path) -> subprocess.Popen[bytes]:
+def _run_on_sim(outcome: Outcome, report: Path, log: IO[str]) -> None:
     options = [f"--junitxml={report}", "--junit-prefix=on-sim", "-p", "no:cacheprovider"]
     command = [str(ON_SIM), *_PYTEST, *options, "--cuda-sample", "test/python", _SIMULATED_PYTORCH]
     env = os.environ | {"PARTITA_TEST_GPU": "cuda", "PARTITA_TEST_TARGETS": "cuda"}
-    with log.open("w") as output:
-        return subprocess.Popen(command, cwd=ROOT, env=env, stdout=output, stderr=output)
+    status = subprocess.call(command, cwd=ROOT, env=env, stdout=log, stderr=log)
+    outcome.add_run("pytest on-sim", status, report)
 
 
 def main() -> int:
@@ -47,17 +54,27 @@ def main() -> int:
     # Threads that spin would take the cores from the other run.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     outcome = Outcome()
-    with tempfile.TemporaryDirectory() as folder:
-        report, log = Path(folder, "on-sim.xml"), Path(folder, "on-sim.log")
-        with _start_on_sim(report, log) as on_sim:
-            try:
-                _run_lit(outcome, Path(folder, "lit.xml"))
-                _run_pytest(outcome, Path(folder, "pytest.xml"))
-                print("\nThe cuda target, under ./dev on-sim:", flush=True)
-                outcome.add_run("pytest on-sim", on_sim.wait(), report)
-            finally:
-                on_sim.terminate()
-        print(log.read_text(errors="replace"))
+    with (
+        tempfile.TemporaryDirectory() as name,
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+    ):
+        folder, second = Path(name), Outcome()
+        selection = [*_SECOND_LANE, "-p", "no:cacheprovider"]
+        lane = ThreadPoolExecutor(1)
+        runs = [
+            lane.submit(_run_on_sim, second, folder / "on-sim.xml", log),
+            lane.submit(_run_pytest, second, folder / "kernels.xml", selection, log),
+        ]
+        try:
+            _run_lit(outcome, folder / "lit.xml")
+            _run_pytest(outcome, folder / "pytest.xml", [f"--ignore={x}" for x in _SECOND_LANE])
+            for run in runs:
+                run.result()
+        finally:
+            lane.shutdown(cancel_futures=True)
+        log.seek(0)
+        print(f"\nThe cuda target under ./dev on-sim, then kernels and simulator:\n{log.read()}")
+        outcome.extend(second)
 
     for name in outcome.failed:
         print(f"FAILED {name}")

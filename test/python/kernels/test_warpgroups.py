@@ -107,10 +107,10 @@ def test_attention_gradients(hopper, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("capabilities", "chip"), [([(9, 0)] * 2, "sm_90a"), ([(9, 0), (10, 0)], "sm_80")]
+    ("capabilities", "chip"), [([(9, 0)] * 2, "sm_90a"), ([(9, 0), (10, 0)], "sm_90")]
 )
 def test_only_hoppers_get_their_code(capabilities, chip, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: len(capabilities))
     monkeypatch.setattr(torch.cuda, "get_device_capability", capabilities.__getitem__)
-    assert Options(target="cuda").for_compiler()["chip"] == chip
+    assert Options(target="cuda").chip_for({"first": 0, "second": 1}) == {"chip": chip}
