@@ -19,7 +19,7 @@ from utils import BUILD, ON_SIM, ROOT
 from utils.junit import Outcome
 
 _PYTEST = [sys.executable, "-m", "pytest", "-q"]
-_SECOND_LANE = ["test/python/kernels", "test/simulator"]
+_KERNELS = "test/python/kernels"
 _SIMULATED_PYTORCH = "test/simulator/test_pytorch.py"
 
 
@@ -59,7 +59,7 @@ def main() -> int:
         tempfile.TemporaryFile("w+", errors="replace") as log,
     ):
         folder, second = Path(name), Outcome()
-        selection = [*_SECOND_LANE, "-p", "no:cacheprovider"]
+        selection = [_KERNELS, "test/simulator", "-p", "no:cacheprovider"]
         lane = ThreadPoolExecutor(1)
         runs = [
             lane.submit(_run_on_sim, second, folder / "on-sim.xml", log),
@@ -67,7 +67,7 @@ def main() -> int:
         ]
         try:
             _run_lit(outcome, folder / "lit.xml")
-            _run_pytest(outcome, folder / "pytest.xml", [f"--ignore={x}" for x in _SECOND_LANE])
+            _run_pytest(outcome, folder / "pytest.xml", ["test/python", f"--ignore={_KERNELS}"])
             for run in runs:
                 run.result()
         finally:
