@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,10 +25,6 @@ def _address_in_storage(tensor: Tensor) -> int:
 
 # For reading: `data_ptr` counts as a write to memory that is marked copy-on-write.
 address: Callable[[Tensor], int] = getattr(Tensor, "const_data_ptr", _address_in_storage)
-
-
-def _reinterpreted(tensor: Tensor, shape: Sequence[Any], dtype: torch.dtype) -> Tensor:
-    return tensor.detach().flatten().view(dtype).view(*shape)
 
 
 class Home(NamedTuple):
@@ -71,15 +67,8 @@ class Operand:
             return stored_shape
         return replaced(stored_shape, dim, stored_shape[dim] // len(self.entries))
 
-    def _as_declared(self, tensor: Tensor) -> Tensor:
-        """A program reads the bytes of a 4-bit weight in another shape than PyTorch's."""
-        layout = self.layout
-        if layout.is_static and (tensor.shape, tensor.dtype) != (layout.shape, layout.dtype):
-            return _reinterpreted(tensor, layout.shape, layout.dtype)
-        return tensor
-
     def _parts_in_place(self, tensor: Sharded) -> Sequence[Tensor] | None:
-        parts = self._as_declared(tensor).parts  # type: ignore[attr-defined]
+        parts = self.layout.as_declared(tensor).parts  # type: ignore[attr-defined]
         if parts is None or parts.dim != self._dim:
             return None
         tensors: Sequence[Tensor] = parts.tensors
@@ -104,12 +93,10 @@ class Operand:
             tensor = tensor.whole(self.torch_devices[0])
         if self.is_whole:
             return tensor.to(self.torch_devices[0])
-        declared = self._as_declared(tensor)
+        declared = self.layout.as_declared(tensor)
         parts = Parts(split(declared, self._dim, self.torch_devices), self._dim, self.home.devices)
         sharded = Sharded.of(parts, declared.stride())
-        return (
-            sharded if declared is tensor else _reinterpreted(sharded, tensor.shape, tensor.dtype)
-        )
+        return Layout.row_major(tuple(tensor.shape), tensor.dtype).as_declared(sharded)
 
     def bind(self, tensor: Tensor) -> tuple[Sequence[Tensor], int]:
         """The tensor of each entry, and the bytes that had to be copied for them."""
@@ -122,7 +109,7 @@ class Operand:
         if sources is None:
             if isinstance(tensor, Sharded):
                 tensor, copied = tensor.whole(), tensor.nbytes
-            sources = blocks(self._as_declared(tensor), self._dim, len(self.entries))
+            sources = blocks(self.layout.as_declared(tensor), self._dim, len(self.entries))
             if not self.is_whole and self._dim is None:
                 sources = split(sources[0], None, self.torch_devices)
                 copied = sum(source.nbytes for source in sources)

@@ -121,7 +121,7 @@ class Residence:
                 move_weight(weight, operand.torch_devices[0])
             return self.moves_weights
         leaves_device = self.moves_weights and weight.device not in operand.torch_devices
-        if is_mapped(weight) or not (leaves_device or not shares_memory(weight)):
+        if is_mapped(weight) or (shares_memory(weight) and not leaves_device):
             return False
         return shard_in_place(weight, operand, is_weight=True)
 

@@ -18,7 +18,6 @@ from partita.exporting.state import LARGEST_EMBEDDED, State
 from partita.exporting.tracing import Trace
 from partita.importer.builder import HostInput
 from partita.importer.function import Function, FunctionImporter, module_text
-from partita.importer.layout import Layout
 from partita.importer.nodes import place_of
 from partita.importer.sizes import Declaration
 from partita.options import Options
@@ -57,20 +56,13 @@ def import_calls(model: nn.Module, calls: Mapping[str, Call], options: Options) 
     functions = {name: _import(trace, state, weight_names, names) for name, trace in traces.items()}
     declarations, first_values = state.declare(weights.keys() - unsaved)
     stored = {
-        name: _as_declared(weights[name], layout)
+        name: layout.as_declared(weights[name])
         for function in functions.values()
         for name, layout in function.weights.items()
     }
     return Module(
         module_text(functions, names.device_map, declarations), {**stored, **first_values}
     )
-
-
-def _as_declared(weight: Tensor, layout: Layout) -> Tensor:
-    """A program reads the bytes of a 4-bit weight in another shape than PyTorch's."""
-    if (weight.shape, weight.dtype) == (layout.shape, layout.dtype):
-        return weight
-    return weight.detach().flatten().view(layout.dtype).view(*layout.shape)
 
 
 def _import(

@@ -45,6 +45,12 @@ class Layout:
         order = (*self.order, len(self.order))
         return Layout((*self.shape, 2), self.dtype.to_real(), order, self.is_dense)
 
+    def as_declared(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A program reads the bytes of a 4-bit weight in another shape than PyTorch's."""
+        if not self.is_static or (tensor.shape, tensor.dtype) == (self.shape, self.dtype):
+            return tensor
+        return tensor.detach().flatten().view(self.dtype).view(*self.shape)
+
     @property
     def is_row_major(self) -> bool:
         return self.order == tuple(sorted(self.order))
