@@ -4,7 +4,7 @@
 include(CMakePackageConfigHelpers)
 
 set(tools partita-compile partita-lsp-server partita-opt partita-run)
-set(shared PartitaCompiler PartitaRuntime)
+set(shared PartitaCompiler PartitaCore PartitaRuntime)
 get_property(static GLOBAL PROPERTY PARTITA_LIBRARIES)
 list(APPEND static PartitaProgramFormat PartitaStaticLLVM)
 

@@ -1,6 +1,6 @@
 # Distributions' static MLIR and lld archives name the shared libLLVM as their
-# dependency. PyTorch may load another LLVM into the same process, so this
-# points them at LLVM's own archives, which the compiler library then hides.
+# dependency. This points them at LLVM's own archives, so that an installation
+# needs no LLVM on its machine.
 
 llvm_map_components_to_libnames(llvm_archives
   core support supportlsp analysis bitreader bitwriter irreader linker passes lto dtlto

@@ -21,5 +21,6 @@ add_subdirectory(Simulator)
 add_subdirectory(Support)
 add_subdirectory(Target)
 
-# Last, since it gathers the libraries above.
+# Last, since they gather the libraries above.
+add_subdirectory(Core)
 add_subdirectory(Plugin)

@@ -31,6 +31,9 @@ if shutil.which("ptxas"):
 if hasattr(config, "mlir_dir") and "-fsanitize" not in config.cxx_flags:
     config.available_features.add("installable")
     config.substitutions.append(("%build", config.partita_binary_dir))
+    config.substitutions += [("%cc", config.c_compiler), ("%cxx", config.cxx_compiler)]
+    includes = " ".join(f"-isystem {folder}" for folder in config.mlir_includes)
+    config.substitutions.append(("%mlir_includes", includes))
     config.environment.update(
         CC=config.c_compiler, CXX=config.cxx_compiler, MLIR_DIR=config.mlir_dir
     )

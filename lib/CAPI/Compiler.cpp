@@ -13,14 +13,13 @@
 #include "partita-c/compiler.h"
 
 #include "CAPI/Messages.h"
-#include "llvm/ADT/ArrayRef.h"
-#include "llvm/ADT/SmallString.h"
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/Path.h"
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <filesystem>
 #include <spawn.h>
 #include <sys/wait.h>
 
@@ -35,21 +34,14 @@ struct PartitaCompilation {
 
 static PartitaCompilation withoutMemory;
 
-/// This library and its worker, found before the working directory can change.
-static const struct Paths {
-  Paths() {
-    Dl_info info{};
-    dladdr(&withoutMemory, &info);
-    library = info.dli_fname;
-    (void)llvm::sys::fs::make_absolute(library);
-    worker = llvm::sys::path::parent_path(library);
-    worker += "/partita-worker";
-    // Both now end in a null.
-    (void)library.c_str();
-    (void)worker.c_str();
-  }
-  llvm::SmallString<256> library, worker;
-} paths;
+/// Found on loading, before the working directory can change.
+static const std::filesystem::path workerPath = [] {
+  Dl_info library{};
+  dladdr(&withoutMemory, &library);
+  std::error_code ignored;
+  return std::filesystem::absolute(library.dli_fname, ignored)
+      .replace_filename("partita-worker");
+}();
 
 namespace {
 /// A file in memory, whose descriptor is none of the three standard ones.
@@ -73,7 +65,7 @@ struct MemoryFile {
 } // namespace
 
 /// Runs the worker on these standard streams. Returns 0 or an `errno`.
-static int runWorker(llvm::ArrayRef<int> streams, int &status) {
+static int runWorker(std::array<int, 3> streams, int &status) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   int error = 0;
@@ -91,8 +83,7 @@ static int runWorker(llvm::ArrayRef<int> streams, int &status) {
   posix_spawnattr_setsigmask(&attributes, &blocked);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
 
-  const char *arguments[] = {paths.worker.data(), paths.library.data(),
-                             nullptr};
+  const char *arguments[] = {workerPath.c_str(), nullptr};
   pid_t worker = 0;
   if (!error)
     error = posix_spawn(&worker, arguments[0], &actions, &attributes,
@@ -115,7 +106,7 @@ static PartitaCompilation *fail(PartitaCompilation *compilation,
 }
 
 static PartitaCompilation *run(Field source, const char *name,
-                               llvm::ArrayRef<const char *> options,
+                               const char *const *options, size_t optionCount,
                                PartitaDiagnosticHandler handler,
                                void *userData) {
   auto *compilation = new (std::nothrow) PartitaCompilation;
@@ -125,11 +116,11 @@ static PartitaCompilation *run(Field source, const char *name,
   bool isSent = request >= 0 && reply >= 0 && log >= 0 &&
                 writeField(request, Tag::Name, name ? name : "<source>") &&
                 writeField(request, source.tag, source.bytes);
-  for (const char *option : options)
-    isSent = isSent && writeField(request, Tag::Option, option);
+  for (size_t index = 0; isSent && index < optionCount; ++index)
+    isSent = writeField(request, Tag::Option, options[index]);
   int status = 0;
   if (int error = isSent ? runWorker({request, reply, log}, status) : errno)
-    return fail(compilation, "error: cannot start %s: %s", paths.worker.data(),
+    return fail(compilation, "error: cannot start %s: %s", workerPath.c_str(),
                 std::strerror(error));
   if (!compilation->reply.map(reply))
     return fail(compilation, "error: cannot read the compiler's result: %s",
@@ -153,7 +144,7 @@ static PartitaCompilation *run(Field source, const char *name,
     }
   }
 
-  printed[llvm::StringRef(printed, size).rtrim().size()] = '\0';
+  printed[std::string_view(printed, size).find_last_not_of(" \n") + 1] = '\0';
   if (!WIFSIGNALED(status))
     return fail(compilation, "%s",
                 size ? printed : "error: the compiler ended with no result");
@@ -169,7 +160,7 @@ PartitaCompilation *partitaCompile(const char *source, size_t sourceSize,
                                    size_t optionCount,
                                    PartitaDiagnosticHandler handler,
                                    void *userData) {
-  return run({Tag::Compile, {source, sourceSize}}, name, {options, optionCount},
+  return run({Tag::Compile, {source, sourceSize}}, name, options, optionCount,
              handler, userData);
 }
 
@@ -178,7 +169,7 @@ PartitaCompilation *partitaPlan(const char *source, size_t sourceSize,
                                 size_t optionCount,
                                 PartitaDiagnosticHandler handler,
                                 void *userData) {
-  return run({Tag::Plan, {source, sourceSize}}, name, {options, optionCount},
+  return run({Tag::Plan, {source, sourceSize}}, name, options, optionCount,
              handler, userData);
 }
 

@@ -1,2 +1,2 @@
 add_executable(partita-opt partita-opt.cpp)
-target_link_libraries(partita-opt PRIVATE PartitaCompiler)
+target_link_libraries(partita-opt PRIVATE PartitaCore)

@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-// The driver lives in the compiler library, so that MLIR is linked only once.
+// The driver lives in the core library, so that MLIR is linked only once.
 extern "C" int partitaOptMain(int argc, char **argv);
 
 int main(int argc, char **argv) { return partitaOptMain(argc, argv); }

@@ -47,7 +47,7 @@ def _library() -> ctypes.CDLL:
 @functools.cache
 def _describe_compiler() -> str:
     """What a program depends on besides its source and options: this build, and this CPU."""
-    library = os.stat(_library()._name)
+    library = os.stat(os.path.join(os.path.dirname(_library()._name), "libPartitaCore.so"))
     with open("/proc/cpuinfo") as description:
         first = itertools.takewhile(str.strip, description)
         cpu = [line for line in first if line.startswith(("model", "flags", "Features", "CPU"))]

@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "CAPI/Guard.h"
 #include "CAPI/Messages.h"
+#include "Core/Guard.h"
 #include "Dialect/Place/Transforms/DeviceMap.h"
 #include "Pipelines/ChooseMap.h"
 #include "Pipelines/Options.h"

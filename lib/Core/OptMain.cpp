@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "CAPI/Guard.h"
+#include "Core/Guard.h"
 #include "Pipelines/Admit.h"
 #include "Pipelines/ChooseMap.h"
 #include "Pipelines/Plan/Plan.h"
@@ -18,7 +18,9 @@
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Support/FileUtilities.h"
 #include "mlir/Support/ToolUtilities.h"
+#include "mlir/Tools/Plugins/DialectPlugin.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "mlir/Transforms/Passes.h"
 #include "partita/Pipelines/Registration.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/ConvertUTF.h"
@@ -123,6 +125,19 @@ static LogicalResult addDeviceMap(MlirOptMainConfig &config, StringRef path) {
   return success();
 }
 
+/// Upstream's flags hide why a plugin does not load, and carry on without it.
+template <typename Plugin, typename Register>
+static void loadOrExit(StringRef flag, Register registerPlugin) {
+  auto *paths = static_cast<llvm::cl::list<std::string> *>(
+      llvm::cl::getRegisteredOptions().lookup(flag));
+  paths->setCallback([registerPlugin](const std::string &path) {
+    llvm::Expected<Plugin> plugin = Plugin::load(path);
+    if (!plugin)
+      std::exit(asMainReturnCode(report(toString(plugin.takeError()))));
+    registerPlugin(*plugin);
+  });
+}
+
 static LogicalResult run(int argc, char **argv) {
   static llvm::cl::opt<std::string> deviceMap(
       "device-map", llvm::cl::value_desc("map.json"),
@@ -130,8 +145,15 @@ static LogicalResult run(int argc, char **argv) {
   DialectRegistry registry;
   registerDialects(registry);
   registerPassesAndPipelines();
-  auto [inputPath, outputPath] = registerAndParseCLIOptions(
-      argc, argv, "Partita's pass driver\n", registry);
+  registerTransformsPasses();
+  std::string header = registerCLIOptions("Partita's pass driver\n", registry);
+  loadOrExit<DialectPlugin>("load-dialect-plugin", [&](DialectPlugin &plugin) {
+    plugin.registerDialectRegistryCallbacks(registry);
+  });
+  loadOrExit<PassPlugin>("load-pass-plugin", [](PassPlugin &plugin) {
+    plugin.registerPassRegistryCallbacks();
+  });
+  auto [inputPath, outputPath] = parseCLIOptions(argc, argv, header);
   auto config = MlirOptMainConfig::createFromCLOptions();
   if (config.shouldShowDialects() || config.shouldListPasses())
     return MlirOptMain(argc, argv, inputPath, outputPath, registry);

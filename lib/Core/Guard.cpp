@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "CAPI/Guard.h"
+#include "Core/Guard.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "llvm/Support/ErrorHandling.h"

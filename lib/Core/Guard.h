@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef PARTITA_LIB_CAPI_GUARD_H
-#define PARTITA_LIB_CAPI_GUARD_H
+#ifndef PARTITA_LIB_CORE_GUARD_H
+#define PARTITA_LIB_CORE_GUARD_H
 
 #include "llvm/Support/MemoryBufferRef.h"
 
@@ -37,4 +37,4 @@ private:
 
 } // namespace mlir::partita
 
-#endif // PARTITA_LIB_CAPI_GUARD_H
+#endif // PARTITA_LIB_CORE_GUARD_H
