@@ -23,6 +23,16 @@
 using namespace mlir;
 using namespace mlir::partita;
 
+static std::unique_ptr<Backend> createBackend(const PipelineOptions &options) {
+  switch (options.target) {
+  case Target::Host:
+    return createHostBackend(getChip(options));
+  case Target::Cuda:
+    return createCudaBackend(getChip(options));
+  }
+  llvm_unreachable("unknown target");
+}
+
 void partita::buildGraphPipeline(OpPassManager &pm, const PipelineOptions &) {
   pm.addPass(createExpandShortFormsPass());
   pm.addPass(createSymbolDCEPass());
@@ -56,25 +66,16 @@ void partita::buildPlacePipeline(OpPassManager &pm,
 
 void partita::buildFusePipeline(OpPassManager &pm,
                                 const PipelineOptions &options) {
-  bool isHost = options.target == Target::Host;
+  std::unique_ptr<Backend> backend = createBackend(options);
   pm.addPass(createExpandShortFormsPass());
   if (options.freeze)
     pm.addPass(createMarkMutablePass());
-  OpPassManager &funcs = pm.nest<func::FuncOp>();
-  funcs.addPass(
-      createDecomposePass(isHost ? nullptr : isFusedAttentionSupported));
   // Reordered filters are a second copy, which a limit has better uses for.
-  if (options.freeze && options.maxMemory.empty())
-    funcs.addPass(createChannelsLastPass({/*forGpu=*/!isHost}));
-  if (!isHost) {
-    funcs.addPass(createSplitAttentionPass());
-    funcs.addPass(createSplitProductsPass());
-    funcs.addPass(createHoistChecksPass());
-  }
-  if (options.freeze)
-    funcs.addPass(createPackWeightsPass(
-        {isHost ? getHostPanelWidth(getChip(options)) : 0}));
+  backend->addTensorPasses(
+      pm.nest<func::FuncOp>(),
+      {options.freeze, options.freeze && options.maxMemory.empty()});
   pm.addPass(createFusePass());
+  backend->addKernelPasses(pm);
   OpPassManager &kernels = pm.nest<kernel::FuncOp>();
   kernels.addPass(createCSEPass());
   kernels.addPass(kernel::createCollapseLoopsPass());
@@ -85,10 +86,7 @@ void partita::buildSchedulePipeline(OpPassManager &pm,
                                     const PipelineOptions &options) {
   pm.addPass(schedule::createBufferizePass());
   pm.addPass(schedule::createGroupLaunchesPass());
-  if (options.target != Target::Host) {
-    pm.addPass(schedule::createFindProductsPass());
-    pm.addNestedPass<kernel::FuncOp>(kernel::createCollapseLoopsPass());
-  }
+  createBackend(options)->addLaunchPasses(pm);
   pm.addPass(kernel::createDeduplicatePass());
   OpPassManager &funcs = pm.nest<schedule::FuncOp>();
   funcs.addPass(schedule::createBucketPass({options.bucketBytes}));
@@ -100,10 +98,7 @@ void partita::buildSchedulePipeline(OpPassManager &pm,
 
 void partita::buildCodegenPipeline(OpPassManager &pm,
                                    const PipelineOptions &options) {
-  if (options.target == Target::Host)
-    buildHostCodegenPipeline(pm, getChip(options));
-  else
-    buildCudaCodegenPipeline(pm, getChip(options));
+  createBackend(options)->addCodegenPasses(pm);
 }
 
 void partita::buildPipeline(OpPassManager &pm, const PipelineOptions &options) {

@@ -24,6 +24,9 @@ add_partita_library(PartitaCudaCodegen
   MLIRUBToLLVM
   MLIRVectorToLLVM
   PartitaKernelToTile
+  PartitaKernelTransforms
+  PartitaScheduleTransforms
   PartitaStaticLLVM
   PartitaTileToGPU
-  PartitaTileTransforms)
+  PartitaTileTransforms
+  PartitaToKernel)

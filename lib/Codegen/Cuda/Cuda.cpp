@@ -9,7 +9,10 @@
 
 #include "Codegen/Cuda/Passes.h"
 #include "Conversion/KernelToTile/Passes.h"
+#include "Conversion/PartitaToKernel/Passes.h"
 #include "Conversion/TileToGPU/Passes.h"
+#include "Dialect/Kernel/Transforms/Passes.h"
+#include "Dialect/Schedule/Transforms/Passes.h"
 #include "Dialect/Tile/IR/Tile.h"
 #include "Dialect/Tile/Transforms/Passes.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
@@ -20,10 +23,44 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Transforms/Passes.h"
+#include "partita/Dialect/Partita/Transforms/Passes.h"
 
 using namespace mlir;
+using namespace mlir::partita;
 
-void partita::buildCudaCodegenPipeline(OpPassManager &pm, StringRef chip) {
+namespace {
+class CudaBackend final : public Backend {
+public:
+  explicit CudaBackend(StringRef chip) : chip(chip) {}
+
+  void addTensorPasses(OpPassManager &funcs,
+                       WeightPolicy weights) const override;
+  void addLaunchPasses(OpPassManager &pm) const override;
+  void addCodegenPasses(OpPassManager &pm) const override;
+
+private:
+  std::string chip;
+};
+} // namespace
+
+void CudaBackend::addTensorPasses(OpPassManager &funcs,
+                                  WeightPolicy weights) const {
+  funcs.addPass(createDecomposePass(tile::canBuildAttention));
+  if (weights.reordersFilters)
+    funcs.addPass(createChannelsLastPass({/*forGpu=*/true}));
+  funcs.addPass(createSplitAttentionPass());
+  funcs.addPass(createSplitProductsPass());
+  funcs.addPass(createHoistChecksPass());
+  if (weights.isFrozen)
+    funcs.addPass(createPackWeightsPass());
+}
+
+void CudaBackend::addLaunchPasses(OpPassManager &pm) const {
+  pm.addPass(schedule::createFindProductsPass());
+  pm.addNestedPass<kernel::FuncOp>(kernel::createCollapseLoopsPass());
+}
+
+void CudaBackend::addCodegenPasses(OpPassManager &pm) const {
   pm.addPass(tile::createConvertKernelToTilePass(
       {/*hasWarpgroups=*/chip == "sm_90a"}));
 
@@ -39,12 +76,11 @@ void partita::buildCudaCodegenPipeline(OpPassManager &pm, StringRef chip) {
   variant.addPass(createSCFToControlFlowPass());
   variant.addPass(createCudaConvertToNVVMPass());
 
-  pm.addPass(createCudaEmitBinariesPass({chip.str()}));
+  pm.addPass(createCudaEmitBinariesPass({chip}));
 }
 
-bool partita::isFusedAttentionSupported(Type element, int64_t headSize,
-                                        int64_t valueSize) {
-  return tile::canBuildAttention(element, headSize, valueSize);
+std::unique_ptr<Backend> partita::createCudaBackend(StringRef chip) {
+  return std::make_unique<CudaBackend>(chip);
 }
 
 void partita::registerCudaDialects(DialectRegistry &registry) {
@@ -69,6 +105,6 @@ void partita::registerCudaCodegenPasses() {
   PassPipelineRegistration<Options>(
       "cuda-codegen-pipeline", "Compiles kernels to PTX and cubins",
       [](OpPassManager &pm, const Options &options) {
-        buildCudaCodegenPipeline(pm, options.chip);
+        CudaBackend(options.chip).addCodegenPasses(pm);
       });
 }

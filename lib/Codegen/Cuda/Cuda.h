@@ -8,20 +8,12 @@
 #ifndef PARTITA_CODEGEN_CUDA_CUDA_H
 #define PARTITA_CODEGEN_CUDA_CUDA_H
 
-#include "mlir/IR/DialectRegistry.h"
-#include "mlir/IR/Types.h"
-#include "mlir/Pass/PassManager.h"
+#include "Codegen/Backend.h"
 
 namespace mlir::partita {
 
-/// Adds the passes that replace each `kernel.func` of a module by an entry and
-/// its binaries. `chip` is sm_80, sm_86, sm_87, sm_89, sm_90, sm_90a or a later
-/// one.
-void buildCudaCodegenPipeline(OpPassManager &pm, StringRef chip);
-
-/// Whether the back end takes such a `kernel.attention`.
-bool isFusedAttentionSupported(Type element, int64_t headSize,
-                               int64_t valueSize);
+/// `chip` is sm_80, sm_86, sm_87, sm_89, sm_90, sm_90a or a later one.
+std::unique_ptr<Backend> createCudaBackend(StringRef chip);
 
 /// Registers the dialects that the pipeline passes through.
 void registerCudaDialects(DialectRegistry &registry);

@@ -24,6 +24,7 @@ add_partita_library(PartitaHostCodegen
   MLIRUBToLLVM
   MLIRVectorToLLVM
   PartitaKernelToVector
+  PartitaToKernel
   lldELF)
 
 # lld resets all of LLVM's command-line options, which would drop partita-opt's

@@ -10,6 +10,7 @@
 #include "Codegen/Host/Chip.h"
 #include "Codegen/Host/Passes.h"
 #include "Conversion/KernelToVector/KernelToVector.h"
+#include "Conversion/PartitaToKernel/Passes.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -17,6 +18,7 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
+#include "partita/Dialect/Partita/Transforms/Passes.h"
 
 using namespace mlir;
 using namespace mlir::partita;
@@ -32,15 +34,37 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
                            llvm::cl::desc("'native' or LLVM's name of a CPU"),
                            llvm::cl::init("native")};
 };
+
+class HostBackend final : public Backend {
+public:
+  /// An unknown chip is left for the last pass to report.
+  explicit HostBackend(StringRef chipName)
+      : chipName(chipName),
+        chip(llvm::expectedToOptional(host::Chip::get(chipName))
+                 .value_or(host::Chip())) {}
+
+  void addTensorPasses(OpPassManager &funcs,
+                       WeightPolicy weights) const override;
+  void addCodegenPasses(OpPassManager &pm) const override;
+
+private:
+  std::string chipName;
+  host::Chip chip;
+};
 } // namespace
 
-/// An unknown chip is left for the last pass to report.
-static host::Chip getChipOrDefault(StringRef name) {
-  return llvm::expectedToOptional(host::Chip::get(name)).value_or(host::Chip());
+void HostBackend::addTensorPasses(OpPassManager &funcs,
+                                  WeightPolicy weights) const {
+  funcs.addPass(createDecomposePass());
+  if (weights.reordersFilters)
+    funcs.addPass(createChannelsLastPass());
+  if (weights.isFrozen)
+    funcs.addPass(createPackWeightsPass(
+        {host::VectorUnit{chip.vectorBits, chip.vectorRegisters}
+             .getPanelWidth()}));
 }
 
-void partita::buildHostCodegenPipeline(OpPassManager &pm, StringRef chipName) {
-  host::Chip chip = getChipOrDefault(chipName);
+void HostBackend::addCodegenPasses(OpPassManager &pm) const {
   pm.addPass(
       createConvertKernelToVectorPass({chip.vectorBits, chip.vectorRegisters,
                                        chip.hasAVX2, chip.hasFastBF16Dot}));
@@ -50,13 +74,11 @@ void partita::buildHostCodegenPipeline(OpPassManager &pm, StringRef chipName) {
   kernels.addPass(createCSEPass());
   kernels.addPass(createHostToLLVMPass());
   kernels.addPass(createReconcileUnrealizedCastsPass());
-  pm.addPass(createHostEmitBinaryPass({chipName.str()}));
+  pm.addPass(createHostEmitBinaryPass({chipName}));
 }
 
-int64_t partita::getHostPanelWidth(StringRef chipName) {
-  host::Chip chip = getChipOrDefault(chipName);
-  return host::VectorUnit{chip.vectorBits, chip.vectorRegisters}
-      .getPanelWidth();
+std::unique_ptr<Backend> partita::createHostBackend(StringRef chip) {
+  return std::make_unique<HostBackend>(chip);
 }
 
 void partita::registerHostCodegenDialects(DialectRegistry &registry) {
@@ -70,6 +92,6 @@ void partita::registerHostCodegenPasses() {
   PassPipelineRegistration<PipelineOptions>(
       "host-codegen-pipeline", "Compiles kernels into a shared object",
       [](OpPassManager &pm, const PipelineOptions &options) {
-        buildHostCodegenPipeline(pm, options.chip);
+        HostBackend(options.chip).addCodegenPasses(pm);
       });
 }
