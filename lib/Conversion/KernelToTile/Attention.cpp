@@ -249,11 +249,14 @@ void AttentionBuilder::build() {
   FreeOp::create(b, allocations);
 
   Value greatest = state[0], total = state[1], output = state[2];
-  if (Region &region = op.getStatistics(); !region.empty())
-    for (int64_t column : {0, 1})
-      Window(b, {{numQueries, 1}, layout}, region, {2, 3},
-             at(firstQuery, column))
-          .evaluate(region, column == 0 ? greatest : total);
+  if (Region &region = op.getStatistics(); !region.empty()) {
+    Window rows(b, {{numQueries, 1}, layout});
+    rows.bindIndices(
+        region,
+        {batch, head, rows.open(kRowAxis, firstQuery, op.getQueries())});
+    rows.bind(region.getArgument(3), greatest);
+    rows.evaluate(region, total);
+  }
   if (values)
     output = b.apply<arith::MulFOp>(
         output, b.apply<arith::DivFOp>(b.constant(1, b.getF32Type()), total));

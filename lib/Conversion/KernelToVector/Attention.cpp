@@ -186,11 +186,12 @@ void AttentionLowering::emitGroup(ArrayRef<Index> head, Span queries) {
     Value total = b.load(totals.buffer, row);
     Value seesNothing = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ,
                                               total, b.constant(type, 0));
-    if (Region &region = op.getStatistics(); !region.empty())
-      for (int64_t column : {0, 1})
-        Operand(b, region, head)
-            .evaluate(queries.begin + row, zero + column, Axis::Columns, {},
-                      column == 0 ? b.load(maxima.buffer, row) : total);
+    if (Region &region = op.getStatistics(); !region.empty()) {
+      Evaluator evaluator(b);
+      evaluator.bind(region.getArgument(3), b.load(maxima.buffer, row));
+      evaluator.evaluate(region, {head[0], head[1], queries.begin + row},
+                         total);
+    }
     Value factor = arith::DivFOp::create(b, b.constant(type, 1), total);
     scaleOutputRow(row, [&](Value output) {
       if (op.hasValues())

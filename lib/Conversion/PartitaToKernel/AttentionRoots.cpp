@@ -135,15 +135,18 @@ void RootBuilder::build(schedule::AttentionPartsOp op) {
   Scope score = emitter.open(attention.getScore(), wide);
   close(score, emitScore(op, score, locate(score.index, 3),
                          attention.getScore().getArguments().back()));
-  auto storeFrom = [&](Region &region, const Expr &column) {
-    Scope scope = emitter.open(region, wide);
+  auto store = [&](Scope &scope, Value value, const Expr &column) {
     Index at = getHead(scope.index);
-    at.append({scope.index[1], scope.index[2], column + scope.index[3]});
-    emitter.store(scope, region.getArguments().back(), at);
-    close(scope);
+    at.append({scope.index[1], scope.index[2], column});
+    emitter.store(scope, value, at);
   };
-  storeFrom(attention.getEpilogue(), 0);
-  storeFrom(attention.getStatistics(), valueSize);
+  Scope epilogue = emitter.open(attention.getEpilogue(), wide);
+  store(epilogue, attention.getEpilogue().getArgument(4), epilogue.index[3]);
+  close(epilogue);
+  Scope statistics = emitter.open(attention.getStatistics(), wide);
+  store(statistics, attention.getStatistics().getArgument(3), valueSize);
+  store(statistics, attention.getStatistics().getArgument(4), valueSize + 1);
+  close(statistics);
 }
 
 /// With weights `p` and `s = p * (gradient @ value^T - expected) * scale`, the

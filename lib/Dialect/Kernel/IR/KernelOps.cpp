@@ -37,6 +37,11 @@ Value kernel::getYieldedValue(Region &region) {
   return cast<YieldOp>(region.front().back()).getValue();
 }
 
+static bool isStatistics(Region &region) {
+  auto attention = dyn_cast<AttentionOp>(region.getParentOp());
+  return attention && &region == &attention.getStatistics();
+}
+
 SmallVector<Expr> kernel::getIndexExtents(Region &region) {
   Operation *op = region.getParentOp();
   ArrayRef<Expr> extents = op->getAttrOfType<SizesAttr>("extents").getValues();
@@ -52,9 +57,8 @@ SmallVector<Expr> kernel::getIndexExtents(Region &region) {
       {0, 1, 2, 5}, {0, 1, 2, 6}, {0, 1, 3, 6}, {0, 1, 2, 3}};
   if (isa<MatmulOp>(op))
     return pick(matmul[region.getRegionNumber()]);
-  if (auto owner = dyn_cast<AttentionOp>(op);
-      owner && &region == &owner.getStatistics())
-    return {extents[0], extents[1], extents[2], 2};
+  if (isStatistics(region))
+    return pick({0, 1, 2});
   if (isa<AttentionOp>(op))
     return pick(attention[region.getRegionNumber()]);
   if (isa<ChainOp>(op))
@@ -66,7 +70,7 @@ static SmallVector<Type> getArgumentTypes(Region &region, Type value) {
   SmallVector<Type> types(getIndexExtents(region).size(),
                           IndexType::get(region.getContext()));
   if (value)
-    types.push_back(value);
+    types.append(isStatistics(region) ? 2 : 1, value);
   return types;
 }
 

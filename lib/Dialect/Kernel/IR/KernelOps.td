@@ -230,9 +230,9 @@ def Kernel_AttentionOp : Kernel_RegionOp<"attention", [Kernel_IsRoot]> {
     float type. `score(b, h, i, j, dot)` scales and masks a product, with minus
     infinity to hide it. `epilogue(b, h, i, e, output)` stores the results, which
     are zero for a query that sees nothing. `dot` and `output` are at least
-    `f32`. Only the epilogue stores, and `statistics(b, h, i, s, value)`, which
-    gets the greatest score for `s = 0`, and for `s = 1` the sum of
-    `exp(score - greatest)`. That is zero for a query that sees nothing.
+    `f32`. Only the epilogue stores, and `statistics(b, h, i, greatest, total)`,
+    which gets a query's greatest score and the sum of `exp(score - greatest)`.
+    That sum is zero for a query that sees nothing.
 
     `causal` promises that `score` hides every `j > i`. Without `value`, the
     value size is 1, and `output` is the logarithm of the softmax's divisor.
