@@ -71,19 +71,19 @@ def test_a_folder_that_cannot_be_made_is_no_error(folder, compilations):
 
 def test_the_least_recently_used_entry_goes(folder):
     cache, contents = DiskCache(), bytes(400_000)
-    cache.store(b"used", contents)
-    cache.store(b"unused", contents)
+    cache.store(b"used", contents, "program", "")
+    cache.store(b"unused", contents, "program", "")
     for entry in folder.iterdir():
         os.utime(entry, (0, 0))
     cache.load(b"used")
-    cache.store(b"new", contents)
+    cache.store(b"new", contents, "program", "")
     assert [cache.load(key) for key in (b"used", b"unused", b"new")] == [contents, None, contents]
 
 
 @pytest.mark.usefixtures("folder")
 def test_readers_never_see_half_an_entry():
     def write_and_read(index):
-        DiskCache().store(b"key", bytes([index]) * 50_000)
+        DiskCache().store(b"key", bytes([index]) * 50_000, "program", "")
         return DiskCache().load(b"key")
 
     with ThreadPoolExecutor(8) as pool:
@@ -100,19 +100,19 @@ from partita.native.cache import DiskCache
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
-DiskCache().store(b"key", bytes(900_000))
+DiskCache().store(b"key", bytes(900_000), "program", "")
 """
 
 
 def test_a_writer_that_is_killed_leaves_the_old_entry(folder):
-    DiskCache().store(b"key", b"old")
+    DiskCache().store(b"key", b"old", "program", "")
     writer = subprocess.run([sys.executable, "-c", KILLED_WRITER, *partita.__path__])
     assert writer.returncode == -signal.SIGXFSZ
     (draft,) = (file for file in folder.iterdir() if file.stat().st_size == 500_000)
     assert DiskCache().load(b"key") == b"old"
 
     os.utime(draft, (0, 0))
-    DiskCache().store(b"other", bytes(600_000))
+    DiskCache().store(b"other", bytes(600_000), "program", "")
     assert not draft.exists()
 
 

@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -12,7 +13,7 @@ from collections.abc import Mapping
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 
 from partita.errors import Error, warn
-from partita.native.cache import DiskCache
+from partita.native.cache import DiskCache, Kind
 from partita.native.library import load_library
 from partita.progress import showing_progress
 
@@ -75,10 +76,18 @@ def _remembered(entry_point: str, text: str, options: Mapping[str, str]) -> byte
     else:
         with showing_progress(f"compiling for {options.get('target', 'host')}"):
             program, warnings = _compile(entry_point, text.encode(), options)
-        cache.store(key, json.dumps(warnings).encode() + b"\n" + program)
+        kind: Kind = "plan" if entry_point == "partitaPlan" else "program"
+        contents = json.dumps(warnings).encode() + b"\n" + program
+        cache.store(key, contents, kind, _describe(text, options))
     for warning in warnings:
         warn(warning)
     return program
+
+
+def _describe(text: str, options: Mapping[str, str]) -> str:
+    """Enough for a user to tell entries apart, as in "@forward for host, 1,200 lines"."""
+    functions = ", ".join(re.findall(r"func\.func (@\w+)", text)[:3]) or "a module"
+    return f"{functions} for {options.get('target', 'host')}, {len(text.splitlines()):,} lines"
 
 
 def _compile(
