@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from partita.adapters import accelerate, bitsandbytes, ddp, transformers
 from partita.capture import dynamo, input_gradients, spreading, strides, symbolic
 from partita.capture.aot import Compiled, compile_graph
+from partita.capture.context import checkpoint_handler, dynamo_backend, is_tracing_for_partita
 from partita.capture.naming import ModelNames
 from partita.capture.overlap import dispatch_on_overlap
 from partita.device_map import check_against_model, look_up, main_device, named_weights
@@ -271,13 +272,8 @@ def backend(
         return _raising(error)
 
 
-def _is_tracing_for_partita() -> bool:
-    function = getattr(dynamo.current_wrapper(), "compiler_fn", None)
-    return function is backend or isinstance(function, Backend)
-
-
 def _traced_device() -> torch.device | None:
-    if not _is_tracing_for_partita():
+    if dynamo_backend() is None:
         return None
     wrapper = dynamo.current_wrapper()
     try:
@@ -287,20 +283,21 @@ def _traced_device() -> torch.device | None:
     return state.device_for_trace()
 
 
-accelerate.adapt_hooks(_is_tracing_for_partita)
-bitsandbytes.adapt_layers(_is_tracing_for_partita)
-symbolic.adapt_indexing(_is_tracing_for_partita)
-symbolic.adapt_convolution(_is_tracing_for_partita)
-strides.adapt_fake_strides(_is_tracing_for_partita)
-transformers.adapt_output_capturing(_is_tracing_for_partita)
-transformers.adapt_text_configs(_is_tracing_for_partita)
+accelerate.adapt_hooks()
+bitsandbytes.adapt_layers()
+symbolic.adapt_indexing(is_tracing_for_partita)
+symbolic.adapt_convolution(is_tracing_for_partita)
+strides.adapt_fake_strides(is_tracing_for_partita)
+transformers.adapt_output_capturing()
+transformers.adapt_text_configs(is_tracing_for_partita)
 dynamo.adapt_settings()
-dynamo.adapt_checkpoints(_is_tracing_for_partita)
-dynamo.adapt_weights(_is_tracing_for_partita)
-dynamo.adapt_sharded_tensors(_is_tracing_for_partita)
-dynamo.adapt_scalar_writes(_is_tracing_for_partita)
-dynamo.adapt_loggers(_is_tracing_for_partita)
-dynamo.adapt_input_gradients(_is_tracing_for_partita)
+dynamo.divert_checkpoints(checkpoint_handler.get)
+dynamo.adapt_checkpoints(is_tracing_for_partita)
+dynamo.adapt_weights(is_tracing_for_partita)
+dynamo.adapt_sharded_tensors(is_tracing_for_partita)
+dynamo.adapt_scalar_writes(is_tracing_for_partita)
+dynamo.adapt_loggers(is_tracing_for_partita)
+dynamo.adapt_input_gradients(is_tracing_for_partita)
 dynamo.adapt_fake_devices(_traced_device)
 accelerate.allow_backend("partita")
 dynamo.register_unless_installed("partita", backend)

@@ -18,7 +18,8 @@ import safetensors
 import torch
 from torch import Tensor, nn
 
-from partita.adapters.bitsandbytes import renew_hooked_forward
+from partita.adapters.bitsandbytes import renew_traced_forward
+from partita.capture.context import takes_traced_form
 from partita.capture.dynamo import ComptimeContext, comptime, traced_local
 from partita.device_map import DeviceMap, parse_device
 from partita.errors import Error
@@ -183,7 +184,7 @@ def _map_traced_weights(context: ComptimeContext) -> None:
 def _traced_pre_forward(hook: Any, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     device = _real_device(hook)
     if hasattr(module, "quant_state"):
-        comptime(renew_hooked_forward)
+        comptime(renew_traced_forward)
     if hook.io_same_device:
         hook.input_device = find_device([args, kwargs])
     if hook.offload:
@@ -215,10 +216,9 @@ def allow_backend(name: str) -> None:
     DynamoBackend._value2member_map_.setdefault(name.upper(), member)
 
 
-def adapt_hooks(is_tracing_for_partita: Callable[[], bool]) -> None:
+def adapt_hooks() -> None:
     if not _INSTALLED:
         return
-    is_ours = torch.compiler.assume_constant_result(is_tracing_for_partita)
 
     def adapt(hook_class: type, name: str, traced: Callable[..., Any]) -> None:
         original = getattr(hook_class, name)
@@ -226,7 +226,7 @@ def adapt_hooks(is_tracing_for_partita: Callable[[], bool]) -> None:
         # Without `updated=()`, this would inherit the mark that stops Dynamo.
         @functools.wraps(original, updated=())
         def method(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_dynamo_compiling() and is_ours():
+            if takes_traced_form():
                 return traced(*args, **kwargs)
             return original(*args, **kwargs)
 

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from partita.adapters.imports import when_imported
+from partita.capture.context import takes_traced_form
 from partita.capture.dynamo import ComptimeContext, comptime, mark_static, traced_local
 from partita.capture.quantized import quantized_linear
 from partita.errors import Error, warn
@@ -162,22 +163,25 @@ def _traced_forward(layer: Any, x: Tensor) -> Tensor:
     return _forward(layer, state, x)
 
 
-def renew_hooked_forward(context: ComptimeContext) -> None:
+def renew_hooked_forwards(model: nn.Module) -> None:
     """A hook that accelerate added before `adapt_layers` keeps the method as it was then."""
-    module = traced_local(context, "module")
-    if adapted := _ADAPTED.get(getattr(module._old_forward, "__func__", None)):
-        module._old_forward = types.MethodType(adapted, module)
+    for _, layer in _layers(model):
+        kept = getattr(vars(layer).get("_old_forward"), "__func__", None)
+        if adapted := _ADAPTED.get(kept):
+            layer._old_forward = types.MethodType(adapted, layer)
 
 
-def adapt_layers(is_tracing_for_partita: Callable[[], bool]) -> None:
-    is_ours = torch.compiler.assume_constant_result(is_tracing_for_partita)
+def renew_traced_forward(context: ComptimeContext) -> None:
+    renew_hooked_forwards(traced_local(context, "module"))
 
+
+def adapt_layers() -> None:
     def adapt(package: types.ModuleType) -> None:
         original = package.nn.Linear4bit.forward
 
         @functools.wraps(original)
         def forward(self: Any, x: Tensor) -> Any:
-            if torch.compiler.is_dynamo_compiling() and is_ours():
+            if takes_traced_form():
                 return _traced_forward(self, x)
             return original(self, x)
 

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from partita.adapters.imports import when_imported
+from partita.capture.context import RecordAgain, takes_traced_form
 from partita.capture.dynamo import ComptimeContext, comptime, trace_again, traced_local
 
 _CAPTURING = "transformers.utils.output_capturing"
@@ -24,17 +25,18 @@ def _install_traced_hooks(context: ComptimeContext) -> None:
         trace_again()
 
 
-def adapt_output_capturing(is_tracing_for_partita: Callable[[], bool]) -> None:
+def adapt_output_capturing() -> None:
     """The first call that asks for hidden states or the like installs hooks, under a lock."""
-    is_ours = torch.compiler.assume_constant_result(is_tracing_for_partita)
 
     def adapt(package: ModuleType) -> None:
         original = package.maybe_install_capturing_hooks
 
         @functools.wraps(original)
         def install(model: nn.Module) -> None:
-            if torch.compiler.is_dynamo_compiling() and is_ours():
+            if takes_traced_form():
                 comptime(_install_traced_hooks)
+                if not getattr(model, "_output_capturing_hooks_installed", False):
+                    raise RecordAgain(functools.partial(original, model))
             original(model)
 
         vars(package)["maybe_install_capturing_hooks"] = install

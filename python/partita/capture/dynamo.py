@@ -18,7 +18,7 @@ from torch import fx, nn
 from torch._dynamo import config, exc, mark_static, symbolic_convert
 from torch._dynamo.comptime import ComptimeContext, comptime
 from torch._dynamo.convert_frame import CatchErrorsWrapper, compile_lock
-from torch._dynamo.eval_frame import OptimizedModule, cached_backends
+from torch._dynamo.eval_frame import OptimizedModule, cached_backends, skip_code
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.output_graph import OutputGraph
 from torch._dynamo.source import AttrSource
@@ -30,6 +30,7 @@ from torch._functorch._aot_autograd import runtime_wrappers
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.meta_utils import MetaTensorDescriber
 from torch.fx.experimental.symbolic_shapes import guard_bool
+from torch.utils.checkpoint import checkpoint
 
 from partita.errors import Error
 from partita.sharded.tensor import Sharded
@@ -407,11 +408,23 @@ def adapt_checkpoints(is_tracing_for_partita: Callable[[], bool]) -> None:
     original = CheckpointHigherOrderVariable.__init__
 
     @functools.wraps(original)
-    def initialise(checkpoint: Any, *args: Any, **kwargs: Any) -> None:
-        original(checkpoint, *args, **kwargs)
-        checkpoint.allow_side_effects |= is_tracing_for_partita()
+    def initialise(variable: Any, *args: Any, **kwargs: Any) -> None:
+        original(variable, *args, **kwargs)
+        variable.allow_side_effects |= is_tracing_for_partita()
 
     CheckpointHigherOrderVariable.__init__ = initialise  # type: ignore[method-assign, assignment]
+
+
+def divert_checkpoints(current_handler: Callable[[], Callable[..., Any] | None]) -> None:
+    """`checkpoint` is a wrapper that calls this attribute of the function within it."""
+    inner = checkpoint.__wrapped__  # type: ignore[attr-defined]
+    original = torch._dynamo.disable(inner, wrapping=False)
+
+    def divert(*args: Any, **kwargs: Any) -> Any:
+        return (current_handler() or original)(*args, **kwargs)
+
+    skip_code(divert.__code__)
+    vars(inner)["__dynamo_disable"] = divert
 
 
 def adapt_scalar_writes(is_tracing_for_partita: Callable[[], bool]) -> None:

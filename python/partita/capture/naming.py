@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from torch import Tensor, fx, nn
 
 from partita.adapters import accelerate
-from partita.adapters.bitsandbytes import check_quantization
+from partita.adapters.bitsandbytes import check_quantization, renew_hooked_forwards
 from partita.adapters.transformers import planned_splits
 from partita.device_map import DeviceMap, look_up, main_device, named_weights, parse_device_map
 from partita.options import Options
@@ -27,6 +27,7 @@ class ModelNames:
         for index, model in enumerate(models):
             prefix = f"model{index + 1}" if index else ""
             check_quantization(model)
+            renew_hooked_forwards(model)
             held, offloaded = named_weights(model), accelerate.offloaded_weights(model)
             own = held | offloaded
             self.trainable_offloaded |= {

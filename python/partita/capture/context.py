@@ -1,0 +1,49 @@
+"""Tells code in other libraries whether it runs within one of Partita's captures."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+
+from partita.capture import dynamo
+
+recording = ContextVar("recording", default=False)
+"""Set while the recorder runs the model's Python, on tensors that stand in for the real ones."""
+
+capturing = ContextVar("capturing", default=False)
+"""Set during all of such a capture, AOTAutograd included."""
+
+checkpoint_handler: ContextVar[Callable[..., Any] | None] = ContextVar(
+    "checkpoint_handler", default=None
+)
+"""If set, it takes the calls of `torch.utils.checkpoint.checkpoint`, with their arguments."""
+
+
+class RecordAgain(BaseException):
+    """Asks the recorder to undo what it has recorded, to call `action`, and to start again.
+
+    It is no `Exception`, so that the model's code lets it pass.
+    """
+
+    def __init__(self, action: Callable[[], object]) -> None:
+        super().__init__()
+        self.action = action
+
+
+def dynamo_backend() -> Any:
+    """The back end for which Dynamo is tracing now, if it is one of Partita's."""
+    backend = getattr(dynamo.current_wrapper(), "compiler_fn", None)
+    return backend if str(getattr(backend, "__module__", "")).startswith("partita.") else None
+
+
+@torch.compiler.assume_constant_result
+def is_tracing_for_partita() -> bool:
+    return capturing.get() or dynamo_backend() is not None
+
+
+def takes_traced_form() -> bool:
+    """For a function that models call: whether to run the form of it that Partita can capture."""
+    if torch.compiler.is_dynamo_compiling():
+        return bool(is_tracing_for_partita())
+    return recording.get()
