@@ -1,17 +1,15 @@
 """The cache of compiled programs on disk."""
 
-import io
 import os
+import re
 import signal
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import partita
-from partita import progress
 from partita.native import compiler
 from partita.native.cache import DiskCache
 
@@ -116,26 +114,41 @@ def test_a_writer_that_is_killed_leaves_the_old_entry(folder):
     assert not draft.exists()
 
 
-class Terminal(io.StringIO):
-    def __init__(self):
-        super().__init__()
-        self.is_written = threading.Event()
-
-    def isatty(self):
-        return True
-
-    def flush(self):
-        self.is_written.set()
+def run_command(*arguments):
+    """As the installed script does. It fails if PyTorch gets imported."""
+    script = "import sys; sys.modules['torch'] = None; import _partita_tools as t; t.command()"
+    environment = os.environ | {"PYTHONPATH": os.path.dirname(*partita.__path__)}
+    command = [sys.executable, "-c", script, *arguments]
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
-@pytest.mark.usefixtures("folder")
-def test_a_long_compilation_shows_progress_and_erases_it(monkeypatch):
-    terminal, original = Terminal(), compiler._compile
-    monkeypatch.setattr(sys, "stderr", terminal)
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
-    monkeypatch.setattr(
-        compiler, "_compile", lambda *args: terminal.is_written.wait(60) and original(*args)
-    )
-    compiler.compile_mlir(TEXT, {"target": "host"})
-    assert terminal.getvalue().startswith("\rpartita: compiling for host, ")
-    assert terminal.getvalue().endswith("\r\033[K")
+def test_the_command_lists_and_clears_only_entries(folder):
+    assert run_command("cache", "list").stdout.startswith("0 entries, 0 B of at most 1.0 MiB")
+    cache = DiskCache()
+    cache.store(b"damaged", b"contents", "plan", "a plan")
+    (damaged,) = folder.iterdir()
+    damaged.write_bytes(damaged.read_bytes()[:-1])
+    os.utime(damaged, (1e9, 1e9))
+    cache.store(b"capture", bytes(2000), "capture", "Llama\nfor \033[31m")
+    compiler.compile_mlir(TEXT, {})
+    (folder / "notes.txt").write_text("mine")
+    (folder / ("a" * 64)).mkdir()
+
+    _, *rows, total = run_command("cache", "list").stdout.splitlines()
+    assert re.fullmatch(r"unusable +\d+ B  2001-09-0\d \d\d:\d\d", rows.pop())
+    capture, program = sorted(rows)
+    assert re.fullmatch(r"capture +2\.0 KiB  .{16}  Llama for  \[31m", capture)
+    assert re.fullmatch(r"program .* @main for host, \d+ lines", program)
+    assert total.startswith("3 entries, ") and total.endswith(str(folder))
+    assert damaged.stat().st_mtime == 1e9
+
+    assert run_command("cache", "clear").stdout.startswith("removed 3 entries, ")
+    assert {file.name for file in folder.iterdir()} == {"notes.txt", "a" * 64}
+
+
+def test_the_command_refuses_what_it_does_not_know(monkeypatch):
+    for arguments in ([], ["cache"], ["cache", "show"]):
+        result = run_command(*arguments)
+        assert (result.returncode, result.stderr[:14]) == (2, "usage: partita")
+    monkeypatch.setenv("PARTITA_CACHE_MIB", "much")
+    assert run_command("cache", "list").stderr.startswith("partita: PARTITA_CACHE_MIB must be")
