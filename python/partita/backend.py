@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from partita.adapters import accelerate, bitsandbytes, ddp, transformers
-from partita.capture import dynamo, input_gradients, spreading, strides, symbolic
+from partita import patches
+from partita.adapters import accelerate, ddp
+from partita.capture import dynamo, input_gradients, spreading
 from partita.capture.aot import Compiled, compile_graph
-from partita.capture.context import checkpoint_handler, dynamo_backend, is_tracing_for_partita
 from partita.capture.naming import ModelNames
 from partita.capture.overlap import dispatch_on_overlap
 from partita.device_map import check_against_model, look_up, main_device, named_weights
@@ -37,6 +37,7 @@ class Backend:
         self, options: Options, model: nn.Module | None = None, whole_calls: bool = False
     ) -> None:
         """With `whole_calls`, the caller tells the history where each call of the model begins."""
+        patches.install()
         self.__name__ = "partita"
         self.options, self.history = options, History()
         self.replica = ddp.Replica(model) if isinstance(model, DistributedDataParallel) else None
@@ -251,53 +252,50 @@ def _state_of(wrapper: Any) -> Backend:
     return state
 
 
-def backend(
-    graph: fx.GraphModule,
-    inputs: Sequence[Any],
-    *,
-    options: Mapping[str, Any] | None = None,
-    mode: str | None = None,
-) -> Compiled:
-    """What `backend="partita"` names. `options` holds the keywords of `partita.compile`."""
-    dynamo.lift_default_recompile_limits()
-    dynamo.check_every_weight()
-    try:
-        if mode is not None:
-            raise Error(f"mode={mode!r} is Inductor's; Partita takes `options`")
-        wrapper = dynamo.current_wrapper()
-        if getattr(wrapper, "compiler_fn", None) is backend:
-            return _state_of(wrapper)(graph, inputs)
-        return Backend(Options.from_keywords(options or {}))(graph, inputs)
-    except Error as error:
-        return _raising(error)
+class _NamedBackend:
+    """What `backend="partita"` names."""
+
+    __name__ = "partita"
+    is_named = True
+
+    def __call__(
+        self,
+        graph: fx.GraphModule,
+        inputs: Sequence[Any],
+        *,
+        options: Mapping[str, Any] | None = None,
+        mode: str | None = None,
+    ) -> Compiled:
+        """`options` holds the keywords of `partita.compile`."""
+        try:
+            if mode is not None:
+                raise Error(f"mode={mode!r} is Inductor's; Partita takes `options`")
+            wrapper = dynamo.current_wrapper()
+            if getattr(wrapper, "compiler_fn", None) is self:
+                return _state_of(wrapper)(graph, inputs)
+            return Backend(Options.from_keywords(options or {}))(graph, inputs)
+        except Error as error:
+            return _raising(error)
+
+    def device_for_trace(self) -> torch.device | None:
+        try:
+            return _state_of(dynamo.current_wrapper()).device_for_trace()
+        except Error:  # Bad options, which `__call__` reports.
+            return None
+
+    def __reduce__(self) -> str:
+        return "backend"
 
 
-def _traced_device() -> torch.device | None:
-    if dynamo_backend() is None:
-        return None
-    wrapper = dynamo.current_wrapper()
-    try:
-        state = _state_of(wrapper) if wrapper.compiler_fn is backend else wrapper.compiler_fn
-    except Error:  # Bad options, which `backend` reports.
-        return None
-    return state.device_for_trace()
+_NAMED = _NamedBackend()
 
 
-accelerate.adapt_hooks()
-bitsandbytes.adapt_layers()
-symbolic.adapt_indexing(is_tracing_for_partita)
-symbolic.adapt_convolution(is_tracing_for_partita)
-strides.adapt_fake_strides(is_tracing_for_partita)
-transformers.adapt_output_capturing()
-transformers.adapt_text_configs(is_tracing_for_partita)
-dynamo.adapt_settings()
-dynamo.divert_checkpoints(checkpoint_handler.get)
-dynamo.adapt_checkpoints(is_tracing_for_partita)
-dynamo.adapt_weights(is_tracing_for_partita)
-dynamo.adapt_sharded_tensors(is_tracing_for_partita)
-dynamo.adapt_scalar_writes(is_tracing_for_partita)
-dynamo.adapt_loggers(is_tracing_for_partita)
-dynamo.adapt_input_gradients(is_tracing_for_partita)
-dynamo.adapt_fake_devices(_traced_device)
-accelerate.allow_backend("partita")
-dynamo.register_unless_installed("partita", backend)
+def __getattr__(name: str) -> _NamedBackend:
+    """torch.compile fetches `backend` before it traces anything, which needs the patches."""
+    if name != "backend":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    patches.install()
+    return _NAMED
+
+
+patches.register_name()

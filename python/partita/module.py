@@ -212,7 +212,7 @@ def compile_call(module: Callable[..., Any], backend: Backend) -> Callable[..., 
 
     def call(*args: Any, **kwargs: Any) -> Any:
         backend.history.begin_call()
-        breaks, token = dynamo.count_breaks(), dynamo.in_whole_call.set(True)
+        breaks = dynamo.count_breaks()
         try:
             forking.enter_call()
             result = compiled(*args, **kwargs)
@@ -224,7 +224,6 @@ def compile_call(module: Callable[..., Any], backend: Backend) -> Callable[..., 
             raise
         finally:
             forking.leave_call()
-            dynamo.in_whole_call.reset(token)
         if not backend.options.strict:
             for description in dynamo.breaks_since(breaks):
                 backend.on_graph_break(description)

@@ -1,6 +1,7 @@
 """Tells someone at a terminal that a long step is still running."""
 
 import contextlib
+import math
 import os
 import sys
 import threading
@@ -10,16 +11,18 @@ from typing import TextIO
 
 _QUIET_SECONDS = 2
 _REDRAW_SECONDS = 0.25
+# A step that begins this soon after another is part of the same wait, as after a graph break.
+_PAUSE_SECONDS = 1
 _ERASE_REST = "\033[K"
 
 
 class _Line:
     """The terminal's one line of progress, which a thread draws until `close`."""
 
-    def __init__(self, terminal: TextIO, activity: str) -> None:
+    def __init__(self, terminal: TextIO, activity: str, start: float) -> None:
         self.activities = [activity]
         """The latest comes first."""
-        self._terminal, self._start, self._done = terminal, time.monotonic(), threading.Event()
+        self._terminal, self.start, self._done = terminal, start, threading.Event()
         self._thread = threading.Thread(target=self._draw, daemon=True)
         with contextlib.suppress(RuntimeError):  # Memory may be too short for a thread.
             self._thread.start()
@@ -30,12 +33,12 @@ class _Line:
             self._thread.join()
 
     def _draw(self) -> None:
-        if self._done.wait(_QUIET_SECONDS):
+        if self._done.wait(self.start + _QUIET_SECONDS - time.monotonic()):
             return
         shown = ""
         with contextlib.suppress(OSError, ValueError):  # The terminal may be closed.
             while True:
-                text = f"partita: {self.activities[0]}, {time.monotonic() - self._start:.0f} s"
+                text = f"partita: {self.activities[0]}, {time.monotonic() - self.start:.0f} s"
                 if text != shown:
                     self._write(shown := text)
                 if self._done.wait(_REDRAW_SECONDS):
@@ -46,11 +49,14 @@ class _Line:
         # A line that wraps cannot be drawn over.
         with contextlib.suppress(OSError):
             text = text[: (os.get_terminal_size(self._terminal.fileno()).columns or 80) - 1]
-        print(f"\r{text}{_ERASE_REST}", end="", file=self._terminal, flush=True)
+        # The cursor is left at the start, so that a warning is written over the line.
+        print(f"\r{text}{_ERASE_REST}\r", end="", file=self._terminal, flush=True)
 
 
 _lock = threading.Lock()
 _line: _Line | None = None
+_last = (-math.inf, -math.inf)
+"""When the last line's clock started, and when it stopped."""
 
 
 def _forget_line() -> None:
@@ -65,13 +71,16 @@ os.register_at_fork(after_in_child=_forget_line)
 @contextlib.contextmanager
 def showing_progress(activity: str) -> Iterator[None]:
     """Calls that overlap, in any thread, share one clock, and the latest activity is shown."""
-    global _line
+    global _line, _last
     if sys.stderr is None or not sys.stderr.isatty():
         yield
         return
     with _lock:
         if _line is None:
-            _line = _Line(sys.stderr, activity)
+            now = time.monotonic()
+            _line = _Line(
+                sys.stderr, activity, _last[0] if now - _last[1] < _PAUSE_SECONDS else now
+            )
         else:
             _line.activities.insert(0, activity)
         line = _line
@@ -82,5 +91,5 @@ def showing_progress(activity: str) -> Iterator[None]:
             if len(line.activities) > 1:
                 line.activities.remove(activity)
             else:
-                _line = None
+                _line, _last = None, (line.start, time.monotonic())
                 line.close()

@@ -1,6 +1,6 @@
 """Traces through accelerate's hooks, and reads placement and offloaded weights from them.
 
-The hooks behave as before, except while Dynamo traces for Partita.
+The hooks behave as before, except while they are traced for Partita.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ from partita.execution.mapped import mark_mapped
 _store_numbers = itertools.count()
 _INSTALLED = importlib.util.find_spec("accelerate") is not None
 if _INSTALLED:
-    from accelerate.hooks import AlignDevicesHook, ModelHook, SequentialHook
+    from accelerate.hooks import AlignDevicesHook, ModelHook
     from accelerate.utils import (
         DynamoBackend,
         OffloadedWeightsLoader,
@@ -207,34 +207,27 @@ def _traced_post_forward(hook: Any, module: nn.Module, output: Any) -> Any:
     return output
 
 
-def allow_backend(name: str) -> None:
-    """accelerate, and with it transformers' Trainer, takes only the back ends that it lists."""
-    if not _INSTALLED:
-        return
-    member = str.__new__(DynamoBackend, name.upper())
-    member._name_ = member._value_ = name.upper()
-    DynamoBackend._value2member_map_.setdefault(name.upper(), member)
+def member() -> Any:
+    """What stands for Partita in accelerate's enumeration of back ends."""
+    member = str.__new__(DynamoBackend, "PARTITA")
+    member._name_ = member._value_ = "PARTITA"
+    return member
 
 
-def adapt_hooks() -> None:
-    if not _INSTALLED:
-        return
+def _adapt(original: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
+    # Without `updated=()`, this would inherit the mark that stops Dynamo.
+    @functools.wraps(original, updated=())
+    def method(*args: Any, **kwargs: Any) -> Any:
+        if takes_traced_form():
+            return traced(*args, **kwargs)
+        return original(*args, **kwargs)
 
-    def adapt(hook_class: type, name: str, traced: Callable[..., Any]) -> None:
-        original = getattr(hook_class, name)
+    return method
 
-        # Without `updated=()`, this would inherit the mark that stops Dynamo.
-        @functools.wraps(original, updated=())
-        def method(*args: Any, **kwargs: Any) -> Any:
-            if takes_traced_form():
-                return traced(*args, **kwargs)
-            return original(*args, **kwargs)
 
-        setattr(hook_class, name, method)
+adapt_pre_forward = functools.partial(_adapt, traced=_traced_pre_forward)
+adapt_post_forward = functools.partial(_adapt, traced=_traced_post_forward)
 
-    for name, traced in (
-        ("pre_forward", _traced_pre_forward),
-        ("post_forward", _traced_post_forward),
-    ):
-        adapt(AlignDevicesHook, name, traced)
-        adapt(SequentialHook, name, inspect.unwrap(getattr(SequentialHook, name)))
+
+def adapt_sequence(original: Callable[..., Any]) -> Callable[..., Any]:
+    return _adapt(original, inspect.unwrap(original))

@@ -14,14 +14,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from partita.adapters.imports import when_imported
 from partita.capture.context import takes_traced_form
 from partita.capture.dynamo import ComptimeContext, comptime, mark_static, traced_local
 from partita.capture.quantized import quantized_linear
 from partita.errors import Error, warn
-
-_ADAPTED: dict[Any, Callable[..., Any]] = {}
-"""What replaces each of bitsandbytes' functions."""
 
 
 def _layers(model: nn.Module) -> Iterator[tuple[str, Any]]:
@@ -164,30 +160,25 @@ def _traced_forward(layer: Any, x: Tensor) -> Tensor:
 
 
 def renew_hooked_forwards(model: nn.Module) -> None:
-    """A hook that accelerate added before `adapt_layers` keeps the method as it was then."""
+    """A hook that accelerate added before Partita's first compilation keeps the old method."""
     for _, layer in _layers(model):
         kept = getattr(vars(layer).get("_old_forward"), "__func__", None)
-        if adapted := _ADAPTED.get(kept):
-            layer._old_forward = types.MethodType(adapted, layer)
+        if kept and kept is getattr(type(layer).forward, "__wrapped__", None):
+            layer._old_forward = types.MethodType(type(layer).forward, layer)
 
 
 def renew_traced_forward(context: ComptimeContext) -> None:
     renew_hooked_forwards(traced_local(context, "module"))
 
 
-def adapt_layers() -> None:
-    def adapt(package: types.ModuleType) -> None:
-        original = package.nn.Linear4bit.forward
+def adapt_forward(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def forward(self: Any, x: Tensor) -> Any:
+        if takes_traced_form():
+            return _traced_forward(self, x)
+        return original(self, x)
 
-        @functools.wraps(original)
-        def forward(self: Any, x: Tensor) -> Any:
-            if takes_traced_form():
-                return _traced_forward(self, x)
-            return original(self, x)
-
-        package.nn.Linear4bit.forward = _ADAPTED[original] = forward
-
-    when_imported("bitsandbytes", adapt)
+    return forward
 
 
 @contextlib.contextmanager

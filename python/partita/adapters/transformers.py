@@ -5,13 +5,11 @@ import re
 import sys
 import weakref
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import nn
 
-from partita.adapters.imports import when_imported
 from partita.capture.context import RecordAgain, takes_traced_form
 from partita.capture.dynamo import ComptimeContext, comptime, trace_again, traced_local
 
@@ -25,54 +23,38 @@ def _install_traced_hooks(context: ComptimeContext) -> None:
         trace_again()
 
 
-def adapt_output_capturing() -> None:
-    """The first call that asks for hidden states or the like installs hooks, under a lock."""
+def adapt_capturing(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def install(model: nn.Module) -> None:
+        if takes_traced_form():
+            comptime(_install_traced_hooks)
+            if not getattr(model, "_output_capturing_hooks_installed", False):
+                raise RecordAgain(functools.partial(original, model))
+        original(model)
 
-    def adapt(package: ModuleType) -> None:
-        original = package.maybe_install_capturing_hooks
-
-        @functools.wraps(original)
-        def install(model: nn.Module) -> None:
-            if takes_traced_form():
-                comptime(_install_traced_hooks)
-                if not getattr(model, "_output_capturing_hooks_installed", False):
-                    raise RecordAgain(functools.partial(original, model))
-            original(model)
-
-        vars(package)["maybe_install_capturing_hooks"] = install
-
-    when_imported(_CAPTURING, adapt)
+    return install
 
 
-def adapt_text_configs(is_tracing_for_partita: Callable[[], bool]) -> None:
-    """An encoder-decoder's cache deep-copies its config, which PyTorch 2.11 cannot trace."""
-    if torch.__version__ >= "2.13":
-        return
-    is_ours = torch.compiler.assume_constant_result(is_tracing_for_partita)
+def adapt_text_config(original: Callable[..., Any]) -> Callable[..., Any]:
     decoder_configs: dict[int, Any] = {}
 
-    def adapt(package: ModuleType) -> None:
-        original = package.PreTrainedConfig.get_text_config
+    def copy_outside_trace(context: ComptimeContext) -> None:
+        config = traced_local(context, "config")
+        current = original(config, decoder=True)
+        if decoder_configs.get(id(config)) != current:
+            decoder_configs[id(config)] = current
+            weakref.finalize(config, decoder_configs.pop, id(config), None)
+            trace_again()
 
-        def copy_outside_trace(context: ComptimeContext) -> None:
-            config = traced_local(context, "config")
-            current = original(config, decoder=True)
-            if decoder_configs.get(id(config)) != current:
-                decoder_configs[id(config)] = current
-                weakref.finalize(config, decoder_configs.pop, id(config), None)
-                trace_again()
+    @functools.wraps(original)
+    def get_text_config(config: Any, decoder: Any = None, encoder: Any = None) -> Any:
+        is_copied = decoder and not encoder and config.is_encoder_decoder
+        if is_copied and torch.compiler.is_dynamo_compiling() and takes_traced_form():
+            comptime(copy_outside_trace)
+            return decoder_configs[id(config)]
+        return original(config, decoder, encoder)
 
-        @functools.wraps(original)
-        def get_text_config(config: Any, decoder: Any = None, encoder: Any = None) -> Any:
-            is_copied = decoder and not encoder and config.is_encoder_decoder
-            if is_copied and torch.compiler.is_dynamo_compiling() and is_ours():
-                comptime(copy_outside_trace)
-                return decoder_configs[id(config)]
-            return original(config, decoder, encoder)
-
-        package.PreTrainedConfig.get_text_config = get_text_config
-
-    when_imported("transformers.configuration_utils", adapt)
+    return get_text_config
 
 
 def planned_splits(model: nn.Module) -> dict[str, int]:

@@ -5,32 +5,25 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
-from unittest import mock
 
 import torch
 from torch import Tensor, fx
 from torch._C._autograd import CreationMeta, _get_creation_meta
 from torch._dynamo.convert_frame import compile_lock
-from torch._functorch import config as aot_config
-from torch._functorch._aot_autograd import descriptors, runtime_wrappers
-from torch._functorch._aot_autograd import graph_compile as aot_stages
+from torch._functorch._aot_autograd import descriptors
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext, tracing
-from torch._inductor import config as inductor_config
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.meta_utils import disable_inference_mode_for_fake_prop
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
+from partita import patches
 from partita.capture import interior
-from partita.capture.attention import attention_kept_whole
 from partita.capture.causality import mark_causal_attention
-from partita.capture.composites import one_hot_checked
-from partita.capture.eager_kernels import like_eager_kernels
-from partita.capture.experts import experts_differentiable
-from partita.capture.functionalization import functionalization_adapted
+from partita.capture.context import capturing
 from partita.capture.partition import partition
-from partita.capture.strides import decompositions_in_eager_order, fake_strides_corrected
+from partita.capture.strides import decompositions_in_eager_order
 from partita.capture.writes import new_values, settle_writes
 from partita.errors import Error
 from partita.importer.nodes import results_of
@@ -51,10 +44,6 @@ class Lowering(Protocol):
         """The result takes None for the gradient of a result that the loss does not use."""
 
 
-def _none(*_: Any) -> list[int]:
-    return []
-
-
 def _without_gradients(mode: bool) -> Any:
     """Dynamo traces `inference_mode` as `no_grad`, and AOTAutograd cannot trace it at all."""
     context = torch.no_grad() if mode else torch.inference_mode(False)
@@ -68,28 +57,12 @@ def _adapted(graph: fx.GraphModule) -> Iterator[None]:
         for node in module.graph.nodes if isinstance(module, fx.GraphModule) else ():
             if node.target is torch.autograd.grad_mode._enter_inference_mode:
                 node.target = _without_gradients
-    settings: dict[str, Any] = {}
-    # In eager PyTorch, each backward op keeps the dtype of its forward op.
-    if aot_config.backward_pass_autocast == "same_as_forward":
-        settings["backward_pass_autocast"] = "off"
-    # This pass refuses a draw under `checkpoint`, even where nothing is differentiated.
-    if hasattr(aot_config, "remat_using_tags_for_fwd_loss_bwd_graph"):
-        settings["remat_using_tags_for_fwd_loss_bwd_graph"] = False
-    with (
-        attention_kept_whole(),
-        one_hot_checked(),
-        experts_differentiable(),
-        like_eager_kernels(),
-        fake_strides_corrected(),
-        functionalization_adapted(),
-        # No program writes to a saved activation, so none is donated, and `retain_graph` is safe.
-        # The setting `donated_buffer` would not do, as each backward pass reads it again.
-        mock.patch.object(aot_stages, "collect_bw_donated_buffer_idxs", _none),
-        aot_config.patch(settings),
-        # With this, a draw that nothing uses is not dead code.
-        inductor_config.patch(fallback_random=True),
-    ):
-        yield
+    token = capturing.set(True)
+    try:
+        with patches.applied(patches.When.AOT):
+            yield
+    finally:
+        capturing.reset(token)
 
 
 @contextlib.contextmanager
@@ -141,11 +114,7 @@ def compile_graph(
     def backward(module: fx.GraphModule, _: Sequence[Any]) -> Compiled:
         return _boxed(torch.compiler.disable(lowering.backward(module)))
 
-    with (
-        _tracing_context(inputs) as examples,
-        _adapted(graph),
-        mock.patch.object(runtime_wrappers, "compute_overlapping_inputs", _none),
-    ):
+    with _tracing_context(inputs) as examples, _adapted(graph):
         compiled = aot_module_simplified(
             graph,
             examples,
@@ -182,8 +151,6 @@ def _with_node_prepared(compiled: Compiled, graph: fx.Graph) -> Compiled:
     """Adapts the one node that autograd makes of a call."""
     inner = interior.find_interior_results(graph)
     watched: list[interior.Watched] | None = None if inner else []
-    if inner:
-        interior.adapt_autograd()
 
     def call(*inputs: Any) -> Any:
         nonlocal watched

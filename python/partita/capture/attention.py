@@ -1,18 +1,16 @@
 """Keeps scaled_dot_product_attention whole, where PyTorch would pick a kernel for the device."""
 
-import contextlib
 from typing import Any
 
 import torch
 from torch import Tensor
-
-from partita.capture.composites import COMPOSITE, replaced
+from torch._C import DispatchKey
 
 _SDPA = torch.ops.aten.scaled_dot_product_attention.default
 
 
 def _pytorch_attention(*args: Any, **kwargs: Any) -> Tensor:
-    result: Tensor = _SDPA._op_dk(COMPOSITE, *args, **kwargs)
+    result: Tensor = _SDPA._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
     return result
 
 
@@ -107,7 +105,3 @@ def decompose_attention(
         return _pytorch_attention(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )
-
-
-def attention_kept_whole() -> contextlib.AbstractContextManager[None]:
-    return replaced(_SDPA, decompose_attention)

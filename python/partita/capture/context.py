@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
+from torch._dynamo.eval_frame import skip_code
 
 from partita.capture import dynamo
 
@@ -12,7 +13,7 @@ recording = ContextVar("recording", default=False)
 """Set while the recorder runs the model's Python, on tensors that stand in for the real ones."""
 
 capturing = ContextVar("capturing", default=False)
-"""Set during all of such a capture, AOTAutograd included."""
+"""Set during all of such a capture, and whenever Partita runs AOTAutograd."""
 
 checkpoint_handler: ContextVar[Callable[..., Any] | None] = ContextVar(
     "checkpoint_handler", default=None
@@ -31,15 +32,23 @@ class RecordAgain(BaseException):
         self.action = action
 
 
-def dynamo_backend() -> Any:
-    """The back end for which Dynamo is tracing now, if it is one of Partita's."""
-    backend = getattr(dynamo.current_wrapper(), "compiler_fn", None)
+def own_backend(wrapper: Any) -> Any:
+    """The back end within what torch.compile made of it, if it is one of Partita's."""
+    backend = getattr(wrapper, "compiler_fn", None)
     return backend if str(getattr(backend, "__module__", "")).startswith("partita.") else None
 
 
 @torch.compiler.assume_constant_result
 def is_tracing_for_partita() -> bool:
-    return capturing.get() or dynamo_backend() is not None
+    return capturing.get() or own_backend(dynamo.current_wrapper()) is not None
+
+
+def device_for_fakes() -> torch.device | None:
+    """The one device on which tracing is to see every tensor, if there is one."""
+    device = dynamo.fake_device.get()
+    if device is None and (backend := own_backend(dynamo.current_wrapper())):
+        device = backend.device_for_trace()
+    return device
 
 
 def takes_traced_form() -> bool:
@@ -47,3 +56,7 @@ def takes_traced_form() -> bool:
     if torch.compiler.is_dynamo_compiling():
         return bool(is_tracing_for_partita())
     return recording.get()
+
+
+# Traced as a frame of its own, it would answer for a caller that Dynamo has left to Python.
+skip_code(takes_traced_form.__code__)

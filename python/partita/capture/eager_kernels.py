@@ -1,8 +1,6 @@
 """Operators that tracing would take apart or differentiate unlike eager's kernels."""
 
-import contextlib
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,14 +10,12 @@ from torch._C import DispatchKey
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._ops import OpOverload
 
-from partita.capture.composites import COMPOSITE, replaced
-from partita.importer.rules.checks import multilabel_margin_loss
-from partita.importer.rules.resampling import RESIZINGS, Resizing
+from partita.importer.rules.resampling import Resizing
 
 aten = torch.ops.aten
 
 
-class _Resize(torch.autograd.Function):
+class Resize(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, resizing: Resizing, x: Tensor, size: Any, *options: Any) -> Tensor:
         ctx.resizing, ctx.shape, ctx.options = resizing, x.shape, options
@@ -31,13 +27,13 @@ class _Resize(torch.autograd.Function):
         return None, of_input, None, *[None] * len(ctx.options)
 
 
-def _resize_by_lists(operator: OpOverload, x: Tensor, size: Any, *options: Any) -> Any:
+def resize_by_lists(operator: OpOverload, x: Tensor, size: Any, *options: Any) -> Any:
     *corners, factors = options
     size = upsample_compute_output_size(x.shape, size, factors)
     return operator(x, size, *corners, *(factors or ()))
 
 
-def _cumprod_backward(gradient: Tensor, x: Tensor, dim: int, output: Tensor) -> Tensor:
+def cumprod_backward(gradient: Tensor, x: Tensor, dim: int, output: Tensor) -> Tensor:
     """Traced, PyTorch's formula has a product over the whole row for each element."""
     if x.dim() == 0:
         return gradient
@@ -52,7 +48,7 @@ def _cumprod_backward(gradient: Tensor, x: Tensor, dim: int, output: Tensor) -> 
     return (sums_from_each(gradient * output.conj()) / x.conj()).where(zeros_so_far == 0, at_zero)
 
 
-def _affine_grid_backward(gradient: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+def affine_grid_backward(gradient: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
     """PyTorch's needs fixed sizes."""
     rank = len(size) - 2
     identity = torch.eye(rank, rank + 1, dtype=gradient.dtype, device=gradient.device)
@@ -60,31 +56,16 @@ def _affine_grid_backward(gradient: Tensor, size: Sequence[int], align_corners: 
     return gradient.flatten(1, -2).mT @ F.pad(points.flatten(0, -2), (0, 1), value=1)
 
 
-def _bernoulli(like: Tensor, p: float, **options: Any) -> Tensor:
+def bernoulli(like: Tensor, p: float, **options: Any) -> Tensor:
     """It draws in row-major order, but would be traced as `bernoulli_` is, which need not."""
     return like.new_empty(like.shape).bernoulli_(p, **options)
 
 
-def _replacements() -> Iterator[tuple[OpOverload, Any, Sequence[DispatchKey]]]:
-    # PyTorch's decompositions of these are registered ahead of autograd.
-    both = (DispatchKey.Autograd, COMPOSITE)
-    for operator, resizing in RESIZINGS.items():
-        yield operator.vec, functools.partial(_resize_by_lists, operator.default), both
-        yield operator.default, functools.partial(_Resize.apply, resizing), both
-    yield aten.cumprod_backward.default, _cumprod_backward, [COMPOSITE]
-    yield aten.affine_grid_generator_backward.default, _affine_grid_backward, [COMPOSITE]
-    yield (
-        aten.multilabel_margin_loss_forward.default,
-        multilabel_margin_loss,
-        [DispatchKey.Autograd],
-    )
-    yield aten.bernoulli.p, _bernoulli, [DispatchKey.Autograd]
-
-
-@contextlib.contextmanager
-def like_eager_kernels() -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for operator, function, keys in _replacements():
-            for key in keys:
-                stack.enter_context(replaced(operator, function, key))
-        yield
+def one_hot(classes: Tensor, num_classes: int = -1) -> Tensor:
+    """A scatter checks the classes in passing."""
+    if num_classes == -1:
+        composite = DispatchKey.CompositeImplicitAutograd
+        result: Tensor = aten.one_hot.default._op_dk(composite, classes, num_classes)
+        return result
+    zeros = classes.new_zeros((*classes.shape, num_classes))
+    return zeros.scatter(-1, classes.unsqueeze(-1), 1)

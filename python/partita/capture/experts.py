@@ -1,13 +1,9 @@
 """Replaces transformers' grouped product, whose gradient loops over the experts in Python."""
 
-import contextlib
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey
-
-from partita.capture.composites import replaced
 
 
 @torch.library.custom_op("partita::grouped_mm", mutates_args=())
@@ -43,10 +39,3 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 
 grouped_mm.register_fake(_empty_result)
 grouped_mm.register_autograd(_backward, setup_context=_save_operands)
-
-
-def experts_differentiable() -> contextlib.AbstractContextManager[None]:
-    fallback = getattr(torch.ops.transformers, "grouped_mm_fallback", None)
-    if fallback is None:
-        return contextlib.nullcontext()
-    return replaced(fallback.default, grouped_mm, DispatchKey.Autograd)

@@ -1,9 +1,7 @@
 """Corrects how PyTorch turns `as_strided`, and writes, into operators without side effects."""
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
@@ -142,7 +140,8 @@ def _has_repeats(tensor: Tensor) -> bool:
     return False
 
 
-def functionalization_adapted() -> contextlib.AbstractContextManager[object]:
+def adapt(_: object) -> Any:
+    """Makes the `__torch_dispatch__` of the mode, for one run of AOTAutograd."""
     # The tensor that owns each storage, which is the first to be viewed.
     roots: dict[int, Tensor] = {}
 
@@ -160,4 +159,4 @@ def functionalization_adapted() -> contextlib.AbstractContextManager[object]:
                     roots.setdefault(_storage_address(operands[0]), operands[0])
         return _dispatch(mode, op, types, args, kwargs) if result is None else result
 
-    return mock.patch.object(FunctionalTensorMode, "__torch_dispatch__", dispatch)
+    return dispatch

@@ -6,7 +6,7 @@ returned beside it, so `retain_grad`, a hook or `torch.autograd.grad` would find
 
 import functools
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -147,10 +147,14 @@ def _note_hooks(tensor: Tensor) -> None:
         call.hooks += ((x, tensor._backward_hooks) for x, y in call.alive() if y is tensor)
 
 
-@functools.cache
-def adapt_autograd() -> None:
+def _skipped(wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo does not trace what it wraps either."""
+    skip_code(wrapper.__code__)
+    return wrapper
+
+
+def checking_backward(run_backward: Callable[..., Any]) -> Callable[..., Any]:
     """Checks each backward pass before it starts. It does nothing while no result is watched."""
-    run_backward, register_hook = torch.autograd._engine_run_backward, Tensor.register_hook
 
     @functools.wraps(run_backward)
     def checked_backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
@@ -158,6 +162,10 @@ def adapt_autograd() -> None:
             _check_backward(roots, args[3] if len(args) > 3 else kwargs.get("inputs", ()))
         return run_backward(roots, *args, **kwargs)
 
+    return _skipped(checked_backward)
+
+
+def noting_hooks(register_hook: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(register_hook)
     def noted_hook(tensor: Tensor, hook: Any) -> Any:
         handle = register_hook(tensor, hook)
@@ -165,8 +173,4 @@ def adapt_autograd() -> None:
             _note_hooks(tensor)
         return handle
 
-    wrappers: tuple[Any, Any] = checked_backward, noted_hook
-    # Dynamo does not trace the originals either.
-    for wrapper in wrappers:
-        skip_code(wrapper.__code__)
-    torch.autograd._engine_run_backward, Tensor.register_hook = wrappers  # type: ignore[method-assign]
+    return _skipped(noted_hook)

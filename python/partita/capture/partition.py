@@ -1,13 +1,13 @@
 """Splits a joint graph into a forward and a backward graph, and decides what the first saves."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, fx
-from torch._functorch import compile_utils, partitioners
+from torch._functorch import partitioners
+from torch._ops import OpOverloadPacket
 from torch.utils.checkpoint import CheckpointPolicy
 
 from partita.capture.causality import mark_causal_attention
@@ -28,27 +28,29 @@ def partition(
     mark_causal_attention(graph)
     _fetch_offloaded_weights_again(graph)
     _keep_explicit_copies(graph)
-    draws = _pin_draws(graph)
+    _pin_draws(graph)
     written, primals = new_values(graph), graph.find_nodes(op="placeholder")
     free_to_save = [at for at in static_lifetime_input_indices or () if primals[at] not in written]
-    choose = partitioners.choose_saved_values_set
+    return partitioners.min_cut_rematerialization_partition(
+        joint, inputs, num_fwd_outputs=num_fwd_outputs, static_lifetime_input_indices=free_to_save
+    )
 
-    def choose_saved(graph: fx.Graph, roles: Any, **options: Any) -> list[fx.Node]:
-        saved = choose(graph, roles, **options)
+
+def saving_draws(choose: Callable[..., Any]) -> Callable[..., Any]:
+    def choose_saved(graph: fx.Graph, roles: Any, *args: Any, **options: Any) -> list[fx.Node]:
+        saved = choose(graph, roles, *args, **options)
         return [*saved, *_draws_needed(roles.required_bw_nodes, saved)]
 
-    # Two draws with equal arguments are no common subexpression, and PyTorch lists only some.
-    random_operators = [*compile_utils.rand_ops, *{x.target.overloadpacket for x in draws}]  # type: ignore[union-attr]
-    with (
-        mock.patch.object(partitioners, "choose_saved_values_set", choose_saved),
-        mock.patch.object(compile_utils, "rand_ops", random_operators),
-    ):
-        return partitioners.min_cut_rematerialization_partition(
-            joint,
-            inputs,
-            num_fwd_outputs=num_fwd_outputs,
-            static_lifetime_input_indices=free_to_save,
-        )
+    return choose_saved
+
+
+class AllDraws(list[Any]):
+    """A list of operators that also claims to hold every other one that draws."""
+
+    def __contains__(self, target: Any) -> bool:
+        names = target.overloads() if isinstance(target, OpOverloadPacket) else ()
+        tags = (tag for name in names for tag in getattr(target, name).tags)
+        return super().__contains__(target) or torch.Tag.nondeterministic_seeded in tags
 
 
 def _fetch_offloaded_weights_again(joint: fx.Graph) -> None:
@@ -76,10 +78,9 @@ def _keep_explicit_copies(joint: fx.Graph) -> None:
             node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
-def _pin_draws(joint: fx.Graph) -> list[fx.Node]:
+def _pin_draws(joint: fx.Graph) -> None:
     """Each draw happens once, in its own pass. To save it is simpler than to replay it."""
-    draws = list(filter(is_draw, joint.nodes))
-    for draw in draws:
+    for draw in filter(is_draw, joint.nodes):
         if draw.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward"):
             draw.meta["partitioner_tag"] = "must_be_in_backward"
             continue
@@ -88,7 +89,6 @@ def _pin_draws(joint: fx.Graph) -> list[fx.Node]:
             node.meta.pop("recompute", None)
             if isinstance(node.meta["val"], Tensor):
                 node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-    return draws
 
 
 def _draws_needed(backward: Sequence[fx.Node], saved: Sequence[fx.Node]) -> list[fx.Node]:

@@ -4,8 +4,6 @@
 results keep it. Tracing loses it in some fake kernels, and in decompositions.
 """
 
-import contextlib
-import contextvars
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,16 +12,14 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch._prims_common import suggest_memory_format
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
+from partita.capture.context import is_tracing_for_partita
 from partita.importer.decompositions import decomposition_table
 from partita.importer.layout import Layout
 from partita.importer.sizes import hint
 
 aten = torch.ops.aten
-
-_is_in_aot = contextvars.ContextVar("is_in_aot", default=False)
 
 
 def extent(sizes: Sequence[Any], strides: Sequence[Any]) -> Any:
@@ -134,9 +130,8 @@ _EAGER_ORDERS_ON_CPU = _EAGER_ORDERS | _table(
 )
 
 
-def adapt_fake_strides(is_tracing_for_partita: Callable[[], bool]) -> None:
+def in_eager_order(original: Callable[..., Any]) -> Callable[..., Any]:
     """Corrects the fake kernels whose first result lies otherwise than the real kernel's."""
-    original = FakeTensorMode.dispatch
 
     @functools.wraps(original)
     def dispatch(mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -146,13 +141,13 @@ def adapt_fake_strides(is_tracing_for_partita: Callable[[], bool]) -> None:
         first = results[0] if isinstance(results, tuple) else results
         if not (isinstance(first, Tensor) and (first.is_cpu or op in _EAGER_ORDERS)):
             return results
-        if not (_is_in_aot.get() or is_tracing_for_partita()):
+        if not is_tracing_for_partita():
             return results
         with mode:
             first = torch.empty_like(_EAGER_ORDERS_ON_CPU[op](first, args), dtype=first.dtype)
         return (first, *results[1:]) if isinstance(results, tuple) else first
 
-    FakeTensorMode.dispatch = dispatch  # type: ignore[method-assign, assignment]
+    return dispatch
 
 
 # Decompositions.
@@ -175,13 +170,3 @@ def decompositions_in_eager_order() -> dict[OpOverload, Callable[..., Any]]:
         return decomposition if is_exempt else decompose
 
     return {op: keeping_order(op, function) for op, function in decomposition_table().items()}
-
-
-@contextlib.contextmanager
-def fake_strides_corrected() -> Iterator[None]:
-    """For AOTAutograd, which may also run outside Dynamo."""
-    token = _is_in_aot.set(True)
-    try:
-        yield
-    finally:
-        _is_in_aot.reset(token)

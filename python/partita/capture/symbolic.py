@@ -1,14 +1,14 @@
 """Keeps sizes symbolic where PyTorch would needlessly fix them, and fixes those that must be."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 
+from partita.capture.context import is_tracing_for_partita
 from partita.importer.sizes import hint
 
 aten = torch.ops.aten
@@ -57,28 +57,18 @@ def _select_symbolic(tensor: Tensor, index: tuple[Any, ...]) -> tuple[Tensor, tu
     return tensor, tuple(rest)
 
 
-def adapt_indexing(is_tracing_for_partita: Callable[[], bool]) -> None:
-    """PyTorch fixes `i` in `x[:, i]`."""
+def indexing_symbolically(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def method(tensor: Tensor, index: Any, *value: Any) -> Any:
+        entries = index if type(index) is tuple else (index,)
+        if any(isinstance(e, torch.SymInt) for e in entries) and is_tracing_for_partita():
+            tensor, index = _select_symbolic(tensor, entries)
+        return original(tensor, index, *value)
 
-    def adapt(original: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(original)
-        def method(tensor: Tensor, index: Any, *value: Any) -> Any:
-            entries = index if type(index) is tuple else (index,)
-            if any(isinstance(e, torch.SymInt) for e in entries) and is_tracing_for_partita():
-                tensor, index = _select_symbolic(tensor, entries)
-            return original(tensor, index, *value)
-
-        return method
-
-    for traced_class in (FakeTensor, FunctionalTensor):
-        for name in ("__getitem__", "__setitem__"):
-            setattr(traced_class, name, adapt(getattr(traced_class, name)))
+    return method
 
 
-def adapt_convolution(is_tracing_for_partita: Callable[[], bool]) -> None:
-    """PyTorch guards the sizes by which it would choose among its own convolution kernels."""
-    select = torch._C._select_conv_backend
-
+def selecting_without_guards(select: Callable[..., Any]) -> Callable[..., Any]:
     def select_unguarded(input: Tensor, *args: Any, **kwargs: Any) -> Any:
         shape_env = input.fake_mode.shape_env if isinstance(input, FakeTensor) else None
         if shape_env is None or not is_tracing_for_partita():
@@ -86,4 +76,13 @@ def adapt_convolution(is_tracing_for_partita: Callable[[], bool]) -> None:
         with shape_env.suppress_guards():
             return select(input, *args, **kwargs)
 
-    torch._C._select_conv_backend = select_unguarded
+    return select_unguarded
+
+
+def with_fewer_minima(original: Callable[..., Any]) -> Any:
+    def candidates(values: Iterable[Any], **options: Any) -> Any:
+        terms = set(values)
+        kept = [a for a in terms if not any((a - b).is_positive for b in terms)]
+        return original(kept, **options)
+
+    return staticmethod(candidates)

@@ -1,10 +1,8 @@
 """Traces one call, with every tensor that the model holds as an input of the graph."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, fx, nn
@@ -12,8 +10,8 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._sympy.functions import Min
 
+from partita import patches
 from partita.capture import dynamo
 from partita.capture.attention import decompose_attention
 from partita.device_map import named_weights
@@ -264,21 +262,10 @@ def zeros_for(fake: Tensor) -> Tensor:
     return torch.zeros([hint(size) or 0 for size in fake.shape], dtype=fake.dtype, device=_CPU)
 
 
-def _minima_simplified() -> contextlib.AbstractContextManager[object]:
-    """PyTorch cannot tell that min(8 n + 8, 16 n + 16) is the first, and refuses a range for n."""
-    original = Min._find_localzeros
-
-    def candidates(values: Iterable[Any], **options: Any) -> Any:
-        terms = set(values)
-        kept = [a for a in terms if not any((a - b).is_positive for b in terms)]
-        return original(kept, **options)
-
-    return mock.patch.object(Min, "_find_localzeros", staticmethod(candidates))
-
-
 def _guarded(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    patches.install()
     try:
-        with torch.no_grad(), dynamo.fakes_on(_CPU), _minima_simplified():
+        with torch.no_grad(), dynamo.fakes_on(_CPU), patches.applied(patches.When.EXPORT):
             return function(*args, **kwargs)
     except Exception as error:
         raise Error(f"cannot export the model: {error}") from error

@@ -113,13 +113,14 @@ def masked_scale(input: Tensor, mask: Tensor, scale: float) -> Tensor:
     return (widened(input) * mask * scale).to(input.dtype)
 
 
-def _infer_shapes_with(function: Callable[..., Any], operator: torch._ops.OpOverload) -> None:
-    """Without a kernel for meta tensors, tracing runs the real one, which needs fixed sizes."""
-    if not operator.has_kernel_for_dispatch_key(DispatchKey.Meta):
-        torch.library.register_fake(operator, function)
-
-
-_infer_shapes_with(gru_cell, aten._thnn_fused_gru_cell.default)
-_infer_shapes_with(gru_cell_backward, aten._thnn_fused_gru_cell_backward.default)
-_infer_shapes_with(grid_sampler, aten.cudnn_grid_sampler.default)
-_infer_shapes_with(grid_sampler_backward, aten.cudnn_grid_sampler_backward.default)
+WITHOUT_FAKE_KERNEL: dict[torch._ops.OpOverload, Callable[..., Any]] = {
+    operator: function
+    for operator, function in (
+        (aten._thnn_fused_gru_cell.default, gru_cell),
+        (aten._thnn_fused_gru_cell_backward.default, gru_cell_backward),
+        (aten.cudnn_grid_sampler.default, grid_sampler),
+        (aten.cudnn_grid_sampler_backward.default, grid_sampler_backward),
+    )
+    if not operator.has_kernel_for_dispatch_key(DispatchKey.Meta)
+}
+"""The decompositions from which tracing must infer these operators' shapes."""
