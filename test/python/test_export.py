@@ -1,5 +1,7 @@
 """A model leaves Python as text, and runs without it."""
 
+import re
+
 import pytest
 import safetensors.torch
 import torch
@@ -20,6 +22,9 @@ def test_a_language_model_takes_any_batch_and_length(target, tmp_path):
     text = (tmp_path / "model.mlir").read_text()
     assert "batch in [0, 8]" in text
     assert "modeling_llama.py" in text
+    assert "@main(%input_ids: tensor<?x?xi64, #batch_length>)" in text
+    assert re.search(r"%\S*layers\.0\.mlp\.up_proj\S* = partita\.matmul .*#batch", text)
+    assert not re.search(r"%\d|, #partita\.sizes", text)
     for shape in ((1, 1), (3, 12)):
         ids = torch.randint(3, 99, shape)
         assert_close_in_norm(run_folder(tmp_path, target, [ids])[0], model(ids).logits)

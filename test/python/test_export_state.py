@@ -121,7 +121,7 @@ def test_a_function_may_write_to_its_variables_and_arguments(one_target, tmp_pat
     x, scratch = torch.randn(3), torch.zeros(3)
     partita.export(accumulate, (x, scratch), path=tmp_path)
     assert_matches([total, scratch], [torch.ones(3), torch.zeros(3)])
-    assert "partita.update %arg1" in (tmp_path / "model.mlir").read_text()
+    assert "partita.update %args_1" in (tmp_path / "model.mlir").read_text()
     results = run_calls(tmp_path, one_target, [("main", [x, scratch])] * 2)
     assert_matches(results, [[accumulate(x, scratch)] for _ in range(2)])
 

@@ -18,6 +18,7 @@ from partita.exporting.state import LARGEST_EMBEDDED, State
 from partita.exporting.tracing import Trace
 from partita.importer.builder import HostInput
 from partita.importer.function import Function, FunctionImporter, module_text
+from partita.importer.names import with_named_sizes, with_named_values
 from partita.importer.nodes import place_of
 from partita.importer.sizes import Declaration
 from partita.options import Options
@@ -60,9 +61,8 @@ def import_calls(model: nn.Module, calls: Mapping[str, Call], options: Options) 
         for function in functions.values()
         for name, layout in function.weights.items()
     }
-    return Module(
-        module_text(functions, names.device_map, declarations), {**stored, **first_values}
-    )
+    text = with_named_sizes(module_text(functions, names.device_map, declarations))
+    return Module(text, {**stored, **first_values})
 
 
 def _import(
@@ -105,7 +105,8 @@ def _import(
         part.write(target, value)
     function = part.finish(results)
     _check_self_contained(function, plan)
-    return function
+    # Tracing names each tensor by its path in the dictionary `inputs`.
+    return with_named_values(function, (node.name.removeprefix("inputs_") for node in inputs))
 
 
 def _declared_symbols(
