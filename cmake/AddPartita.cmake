@@ -53,6 +53,16 @@ function(add_partita_library name)
   set_property(GLOBAL APPEND PROPERTY PARTITA_LIBRARIES ${name})
 endfunction()
 
+# add_partita_plain_library(NAME SOURCES...)
+# A part of the compiler that includes nothing of MLIR or LLVM.
+function(add_partita_plain_library name)
+  add_library(${name} STATIC ${ARGN})
+  target_include_directories(${name} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/lib>)
+  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  set_property(GLOBAL APPEND PROPERTY PARTITA_LIBRARIES ${name})
+endfunction()
+
 # add_partita_unittest(NAME SOURCES... [LINK_LIBS LIBRARIES...])
 # lit finds the GoogleTest binary by its folder and its name's suffix, "Tests".
 function(add_partita_unittest name)

@@ -4,8 +4,9 @@
 root=$PWD
 
 base_packages=(
-  build-essential ccache cmake flatbuffers-compiler git libflatbuffers-dev libgtest-dev
-  libzstd-dev ninja-build nlohmann-json3-dev python3 python3-venv shellcheck xz-utils zlib1g-dev
+  build-essential ccache cmake flatbuffers-compiler git libcli11-dev libflatbuffers-dev
+  libgtest-dev libzstd-dev ninja-build nlohmann-json3-dev python3 python3-venv shellcheck xz-utils
+  zlib1g-dev
 )
 llvm_packages=(
   clang-22 clang-format-22 clang-tidy-22 liblld-22-dev libmlir-22-dev lld-22 llvm-22-dev

@@ -9,6 +9,7 @@
 #define PARTITA_C_COMPILER_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -20,15 +21,28 @@ typedef struct PartitaCompilation PartitaCompilation;
 typedef enum PartitaSeverity {
   PartitaSeverityError,
   PartitaSeverityWarning,
+  /// Only with the option `remarks`.
+  PartitaSeverityRemark,
 } PartitaSeverity;
 
 typedef enum PartitaCompilationErrorCode {
   PartitaCompilationErrorNone = 0,
-  /// The source or an option is wrong, or cannot be compiled.
+  /// The source is wrong, or cannot be compiled as the options say.
   PartitaCompilationErrorInvalid = 1,
   /// No plan keeps to `max-memory`.
   PartitaCompilationErrorDoesNotFit = 2,
+  /// There is no such option, or it cannot have that value.
+  PartitaCompilationErrorOption = 3,
+  /// The compiler did not start, crashed, or ran out of time or memory.
+  PartitaCompilationErrorAborted = 4,
 } PartitaCompilationErrorCode;
+
+typedef enum PartitaDiagnosticCode {
+  PartitaDiagnosticOther = 0,
+  /// A key of the device map names nothing in the program. That is no mistake
+  /// if the program is only a part of the model that the map is for.
+  PartitaDiagnosticUnknownKey = 1,
+} PartitaDiagnosticCode;
 
 /// Receives one diagnostic. `place` is "file:line:column", or empty. The texts
 /// live only until it returns. Calls come one at a time, from any thread.
@@ -36,30 +50,14 @@ typedef void (*PartitaDiagnosticHandler)(PartitaSeverity severity,
                                          const char *place, const char *message,
                                          void *userData);
 
-/// Compiles MLIR text or bytecode. Never returns null. Safe to call from
-/// several threads. The work is done in a child process, so that a crash or a
-/// lack of memory is an error like any other.
+/// Compiles MLIR text or bytecode: a source, or the output of any phase. Never
+/// returns null. Safe to call from several threads. The work is done in a child
+/// process, so that a crash or a lack of memory is an error like any other.
 ///
 /// `name` is the file name that diagnostics give for `source`. `options` holds
-/// `optionCount` strings of the form "key=value", with no quoting:
-///
-///   target           host (the default), cuda or sim
-///   chip             for host, an LLVM CPU name or native (the default);
-///                    otherwise sm_80 (the default), sm_86, sm_87, sm_89,
-///                    sm_90, sm_90a, or a later chip such as sm_100 or sm_120
-///   freeze           true: weights never change, so they may be repacked
-///   device-map       a map in JSON, which replaces the module's own; or auto,
-///                    balanced, balanced_low_0 or sequential, to plan one
-///   devices          how many devices to plan for
-///   max-memory       what a plan may use, in JSON: {"0": "10GiB", "1": 4096}
-///   sizes            the symbols' values to plan for, in JSON: {"batch": 8},
-///                    or by function: {"prefill": {"length": 512}}
-///   placed           a map in JSON of the weights that a plan must not move
-///   microbatches     into how many parts to cut the batch
-///   trained          the weights that a plan must not offload, with how many
-///                    more tensors like each it leaves room for: {"w": 3}
-///   bucket-bytes     the size at which all-reduces among processes are sent
-///   tensor-parallel  over how many devices to split each stage's weights
+/// `optionCount` strings of the form "key=value", with no quoting, such as
+/// "target=cuda" or "device-map=auto". `partitaGetOptionInfo` lists them, and
+/// so does `partita-compile --help`.
 ///
 /// An unknown key or a bad value fails the compilation. `handler` may be null.
 PartitaCompilation *partitaCompile(const char *source, size_t sourceSize,
@@ -91,12 +89,52 @@ partitaCompilationGetErrorCode(const PartitaCompilation *compilation);
 /// Why the compilation failed, with the place; null if it succeeded.
 const char *partitaCompilationGetError(const PartitaCompilation *compilation);
 
+/// The code of a diagnostic, by its index among those that the handler got.
+PartitaDiagnosticCode
+partitaCompilationGetDiagnosticCode(const PartitaCompilation *compilation,
+                                    size_t index);
+
 /// The bytes of the `.ptta` file, which live as long as `compilation`; null if
 /// it failed, or only planned.
 const void *partitaCompilationGetProgram(const PartitaCompilation *compilation,
                                          size_t *size);
 
 void partitaCompilationDestroy(PartitaCompilation *compilation);
+
+// The rest answers in the caller's process, and starts no worker.
+
+typedef struct PartitaOptionInfo {
+  const char *name;
+  /// What stands for the value in help. In brackets if it may be empty.
+  const char *valueName;
+  const char *help;
+} PartitaOptionInfo;
+
+/// Describes one option. Past the last one, the name is null.
+PartitaOptionInfo partitaGetOptionInfo(size_t index);
+
+/// Receives an answer, which lives only until it returns.
+typedef void (*PartitaTextHandler)(const char *text, void *userData);
+
+/// Checks an option. The answer is the value in its normal spelling, with sizes
+/// in bytes and devices as numbers; or, with an error, a sentence that lacks
+/// its subject, the option: "must be host, cuda or sim, not 'tpu'".
+PartitaCompilationErrorCode partitaReadOption(const char *name,
+                                              const char *value,
+                                              PartitaTextHandler answer,
+                                              void *userData);
+
+/// Answers with the newest `chip` whose code runs on GPUs of all these compute
+/// capabilities, given as 86 for 8.6. The answer is empty if one is too old.
+PartitaCompilationErrorCode partitaChooseChip(const int32_t *capabilities,
+                                              size_t count,
+                                              PartitaTextHandler answer,
+                                              void *userData);
+
+/// Answers with a key for caches. It changes with what a program depends on
+/// besides its source and options: this build, this CPU and the `ptxas` found.
+PartitaCompilationErrorCode partitaDescribeCompiler(PartitaTextHandler answer,
+                                                    void *userData);
 
 #ifdef __cplusplus
 }

@@ -13,13 +13,13 @@
 #include "partita-c/compiler.h"
 
 #include "CAPI/Messages.h"
+#include "CAPI/Worker.h"
 
 #include <algorithm>
 #include <array>
 #include <csignal>
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <filesystem>
 #include <spawn.h>
 #include <sys/wait.h>
 
@@ -27,7 +27,7 @@ using namespace mlir::partita;
 
 struct PartitaCompilation {
   Message reply;
-  Field outcome = {Tag::Invalid, "error: there is no memory to compile"};
+  Field outcome = {Tag::Aborted, "error: there is no memory to compile"};
   /// Holds the error if the worker gave none.
   char failure[4096] = "";
 };
@@ -42,6 +42,10 @@ static const std::filesystem::path workerPath = [] {
   return std::filesystem::absolute(library.dli_fname, ignored)
       .replace_filename("partita-worker");
 }();
+
+const std::filesystem::path &mlir::partita::getWorkerPath() {
+  return workerPath;
+}
 
 namespace {
 /// A file in memory, whose descriptor is none of the three standard ones.
@@ -101,8 +105,23 @@ static PartitaCompilation *fail(PartitaCompilation *compilation,
                                 const char *format, Arguments... arguments) {
   std::snprintf(compilation->failure, sizeof(compilation->failure), format,
                 arguments...);
-  compilation->outcome = {Tag::Invalid, compilation->failure};
+  compilation->outcome = {Tag::Aborted, compilation->failure};
   return compilation;
+}
+
+/// That of a diagnostic; none for any other field.
+static std::optional<PartitaSeverity> getSeverity(Tag tag) {
+  switch (tag) {
+  case Tag::Error:
+    return PartitaSeverityError;
+  case Tag::Warning:
+  case Tag::UnknownKey:
+    return PartitaSeverityWarning;
+  case Tag::Remark:
+    return PartitaSeverityRemark;
+  default:
+    return std::nullopt;
+  }
 }
 
 static PartitaCompilation *run(Field source, const char *name,
@@ -130,17 +149,16 @@ static PartitaCompilation *run(Field source, const char *name,
   size_t size =
       std::max<ssize_t>(pread(log, printed, sizeof(printed) - 1, 0), 0);
   const char *place = "";
-  while (std::optional<Field> field = compilation->reply.next()) {
+  FieldReader fields = compilation->reply.getFields();
+  while (std::optional<Field> field = fields.next()) {
     if (field->tag == Tag::Place) {
       place = field->bytes.data();
-    } else if (field->tag != Tag::Warning && field->tag != Tag::Error) {
+    } else if (!getSeverity(field->tag)) {
       compilation->outcome = *field;
       writeAll(STDERR_FILENO, printed, size);
       return compilation;
     } else if (handler) {
-      handler(field->tag == Tag::Error ? PartitaSeverityError
-                                       : PartitaSeverityWarning,
-              place, field->bytes.data(), userData);
+      handler(*getSeverity(field->tag), place, field->bytes.data(), userData);
     }
   }
 
@@ -180,11 +198,29 @@ const char *partitaCompilationGetMap(const PartitaCompilation *compilation) {
 
 PartitaCompilationErrorCode
 partitaCompilationGetErrorCode(const PartitaCompilation *compilation) {
-  if (compilation->outcome.tag == Tag::DoesNotFit)
+  switch (compilation->outcome.tag) {
+  case Tag::Invalid:
+    return PartitaCompilationErrorInvalid;
+  case Tag::DoesNotFit:
     return PartitaCompilationErrorDoesNotFit;
-  return compilation->outcome.tag == Tag::Invalid
-             ? PartitaCompilationErrorInvalid
-             : PartitaCompilationErrorNone;
+  case Tag::BadOption:
+    return PartitaCompilationErrorOption;
+  case Tag::Aborted:
+    return PartitaCompilationErrorAborted;
+  default:
+    return PartitaCompilationErrorNone;
+  }
+}
+
+PartitaDiagnosticCode
+partitaCompilationGetDiagnosticCode(const PartitaCompilation *compilation,
+                                    size_t index) {
+  FieldReader fields = compilation->reply.getFields();
+  while (std::optional<Field> field = fields.next())
+    if (getSeverity(field->tag) && index-- == 0 &&
+        field->tag == Tag::UnknownKey)
+      return PartitaDiagnosticUnknownKey;
+  return PartitaDiagnosticOther;
 }
 
 const char *partitaCompilationGetError(const PartitaCompilation *compilation) {

@@ -30,13 +30,18 @@ enum class Tag : uint64_t {
   Plan,
   // A reply. A place comes before its diagnostic.
   Place,
-  Warning,
   Error,
+  Warning,
+  /// A warning with `PartitaDiagnosticUnknownKey`.
+  UnknownKey,
+  Remark,
   /// One of these ends it.
   Program,
   Map,
   Invalid,
   DoesNotFit,
+  BadOption,
+  Aborted,
 };
 
 struct Field {
@@ -75,6 +80,28 @@ inline bool writeField(int file, Tag tag, std::string_view bytes) {
          writeAll(file, nulls, getPadding(bytes.size()));
 }
 
+class FieldReader {
+public:
+  explicit FieldReader(std::string_view message) : rest(message) {}
+
+  /// The next field, if its writer lived to finish it.
+  std::optional<Field> next() {
+    FieldHeader header = {};
+    if (rest.size() < sizeof(header))
+      return std::nullopt;
+    std::memcpy(&header, rest.data(), sizeof(header));
+    std::string_view body = rest.substr(sizeof(header));
+    size_t padded = header.size + getPadding(header.size);
+    if (body.size() < padded)
+      return std::nullopt;
+    rest = body.substr(padded);
+    return Field{header.tag, body.substr(0, header.size)};
+  }
+
+private:
+  std::string_view rest;
+};
+
 /// A message in memory. Its fields live as long as it does.
 class Message {
 public:
@@ -95,28 +122,16 @@ public:
     if (data == MAP_FAILED)
       return false;
     size = status.st_size;
-    rest = {static_cast<const char *>(data), size};
     return true;
   }
 
-  /// The next field, if its writer lived to finish it.
-  std::optional<Field> next() {
-    FieldHeader header = {};
-    if (rest.size() < sizeof(header))
-      return std::nullopt;
-    std::memcpy(&header, rest.data(), sizeof(header));
-    std::string_view body = rest.substr(sizeof(header));
-    size_t padded = header.size + getPadding(header.size);
-    if (body.size() < padded)
-      return std::nullopt;
-    rest = body.substr(padded);
-    return Field{header.tag, body.substr(0, header.size)};
+  FieldReader getFields() const {
+    return FieldReader({static_cast<const char *>(data), size});
   }
 
 private:
   void *data = nullptr;
   size_t size = 0;
-  std::string_view rest;
 };
 
 } // namespace mlir::partita

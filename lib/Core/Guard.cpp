@@ -7,6 +7,8 @@
 
 #include "Core/Guard.h"
 
+#include "Base/Text.h"
+#include "Support/Nesting.h"
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -18,6 +20,19 @@
 
 using namespace mlir;
 using namespace mlir::partita;
+
+llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>>
+partita::decodeSource(llvm::MemoryBufferRef file) {
+  std::string storage;
+  auto text = partita_base::decodeText(file.getBuffer(), storage);
+  if (!text)
+    return llvm::createStringError(text.getFailure().message);
+  if (!isBytecode(file))
+    if (llvm::Error error = checkNesting(*text))
+      return error;
+  return llvm::MemoryBuffer::getMemBufferCopy(*text,
+                                              file.getBufferIdentifier());
+}
 
 constexpr int kCrashes[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP};
 static struct sigaction earlierActions[std::size(kCrashes)];

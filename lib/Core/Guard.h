@@ -8,13 +8,18 @@
 #ifndef PARTITA_LIB_CORE_GUARD_H
 #define PARTITA_LIB_CORE_GUARD_H
 
-#include "llvm/Support/MemoryBufferRef.h"
+#include "llvm/Support/Error.h"
+#include "llvm/Support/MemoryBuffer.h"
 
 #include <sys/resource.h>
 
 namespace mlir::partita {
 
-// All of this acts on the whole process, so only our own programs may use it.
+/// Returns a copy of bytecode, or text as UTF-8 unless it is nested too deeply.
+llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>>
+decodeSource(llvm::MemoryBufferRef file);
+
+// The rest acts on the whole process, so only our own programs may use it.
 
 /// From now on, a lack of memory prints an error and exits with status 1.
 void exitWithoutMemory();

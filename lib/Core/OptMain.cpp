@@ -6,12 +6,11 @@
 //===----------------------------------------------------------------------===//
 
 #include "Core/Guard.h"
+#include "Options/MapSyntax.h"
 #include "Pipelines/Admit.h"
 #include "Pipelines/ChooseMap.h"
-#include "Pipelines/Plan/Plan.h"
 #include "Support/Locations.h"
 #include "Support/Nesting.h"
-#include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
@@ -23,9 +22,7 @@
 #include "mlir/Transforms/Passes.h"
 #include "partita/Pipelines/Registration.h"
 #include "llvm/Support/CommandLine.h"
-#include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/InitLLVM.h"
-#include "llvm/Support/JSON.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/WithColor.h"
@@ -38,28 +35,12 @@ static LogicalResult report(const Twine &message) {
   return failure();
 }
 
-/// Reads a file as editors save it: with a byte-order mark, or as UTF-16.
 static std::unique_ptr<llvm::MemoryBuffer> readFile(StringRef path) {
-  std::string error, converted;
+  std::string error;
   std::unique_ptr<llvm::MemoryBuffer> file = openInputFile(path, &error);
-  if (!file) {
+  if (!file)
     (void)report(error);
-    return nullptr;
-  }
-  if (isBytecode(file->getMemBufferRef()))
-    return file;
-  StringRef text = file->getBuffer();
-  ArrayRef<char> bytes(text.data(), text.size());
-  if (llvm::hasUTF16ByteOrderMark(bytes) &&
-      llvm::convertUTF16ToUTF8String(bytes, converted))
-    text = converted;
-  text.consume_front("\xEF\xBB\xBF");
-  if (llvm::Error nesting = checkNesting(text)) {
-    (void)report(path + ": " + toString(std::move(nesting)));
-    return nullptr;
-  }
-  return llvm::MemoryBuffer::getMemBufferCopy(text,
-                                              file->getBufferIdentifier());
+  return file;
 }
 
 /// Refuses a file that is beyond the limits. Upstream's driver has no step
@@ -108,10 +89,11 @@ static LogicalResult addDeviceMap(MlirOptMainConfig &config, StringRef path) {
   std::unique_ptr<llvm::MemoryBuffer> file = readFile(path);
   if (!file)
     return failure();
-  if (llvm::Error error = llvm::json::parse(file->getBuffer()).takeError())
-    return report(path + " is not JSON: " + toString(std::move(error)));
+  auto map = normalizeDeviceMap(file->getBuffer());
+  if (!map)
+    return report("the device map " + path + " " + map.getFailure().message);
   PipelineOptions options;
-  options.deviceMap = file->getBuffer();
+  options.deviceMap = *map;
   config.setPassPipelineSetupFn([flags = config, options](PassManager &pm) {
     pm.addPass(createChooseMapPass(options));
     if (failed(flags.setupPassPipeline(pm)))
@@ -164,8 +146,13 @@ static LogicalResult run(int argc, char **argv) {
     pm.addPass(createExpandShortFormsPass());
     return flags.setupPassPipeline(pm);
   });
-  std::unique_ptr<llvm::MemoryBuffer> input = readFile(inputPath);
-  if (!input || failed(checkLimits(*input, registry, config)) ||
+  std::unique_ptr<llvm::MemoryBuffer> file = readFile(inputPath);
+  if (!file)
+    return failure();
+  auto input = decodeSource(*file);
+  if (!input)
+    return report(inputPath + ": " + toString(input.takeError()));
+  if (failed(checkLimits(**input, registry, config)) ||
       (!deviceMap.empty() && failed(addDeviceMap(config, deviceMap))))
     return failure();
   std::string result;
@@ -173,7 +160,7 @@ static LogicalResult run(int argc, char **argv) {
   bool isFile = outputPath != "-";
   if (failed(MlirOptMain(isFile ? static_cast<raw_ostream &>(resultStream)
                                 : llvm::outs(),
-                         std::move(input), registry, config)))
+                         std::move(*input), registry, config)))
     return failure();
   if (!isFile)
     return success();

@@ -7,10 +7,13 @@
 
 #include "CAPI/Messages.h"
 #include "Core/Guard.h"
+#include "Dialect/Kernel/IR/Kernel.h"
 #include "Dialect/Place/Transforms/DeviceMap.h"
+#include "Options/MapSyntax.h"
+#include "Options/Schema.h"
 #include "Pipelines/ChooseMap.h"
-#include "Pipelines/Options.h"
-#include "Pipelines/Plan/Plan.h"
+#include "Pipelines/Phases.h"
+#include "Support/DiagnosticCodes.h"
 #include "Support/Locations.h"
 #include "Support/Nesting.h"
 #include "mlir/Bytecode/BytecodeReader.h"
@@ -18,6 +21,7 @@
 #include "mlir/Parser/Parser.h"
 #include "partita/Dialect/Partita/IR/Partita.h"
 #include "partita/Pipelines/Registration.h"
+#include "partita/Support/Remarks.h"
 #include "partita/Target/Program.h"
 #include "llvm/Support/SourceMgr.h"
 
@@ -38,22 +42,35 @@ struct Request {
 };
 } // namespace
 
-static LogicalResult parse(const std::shared_ptr<llvm::SourceMgr> &sources,
-                           MLIRContext &context, Request &request) {
+static LogicalResult readOptions(MLIRContext &context, Request &request) {
   for (StringRef entry : request.entries) {
     auto [key, value] = entry.split('=');
-    if (llvm::Error error = setOption(request.options, key, value))
-      return emitError(UnknownLoc::get(&context), toString(std::move(error)));
+    const OptionSpec *spec = findOptionSpec(key);
+    auto normal = spec ? spec->set(request.options, value)
+                       : partita_base::Failure{"does not exist"};
+    if (!normal)
+      return emitCodedError(UnknownLoc::get(&context),
+                            DiagnosticCode::BadOption)
+             << "option '" << key << "' " << normal.getFailure().message;
   }
-  const llvm::MemoryBuffer &input = *request.input;
+  StringRef remarks = request.options.remarks;
+  return remarks.empty() ? success() : enableRemarks(context, remarks);
+}
+
+static LogicalResult parse(const std::shared_ptr<llvm::SourceMgr> &sources,
+                           llvm::MemoryBufferRef file, MLIRContext &context,
+                           Request &request) {
   auto refuse = [&](llvm::Error error) -> LogicalResult {
     return emitError(UnknownLoc::get(&context))
-           << input.getBufferIdentifier() << ": " << toString(std::move(error));
+           << file.getBufferIdentifier() << ": " << toString(std::move(error));
   };
-  if (!isBytecode(input.getMemBufferRef()))
-    if (llvm::Error error = checkNesting(input.getBuffer()))
-      return refuse(std::move(error));
-  ReadingGuard guard(input.getMemBufferRef());
+  llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> source =
+      decodeSource(file);
+  if (!source)
+    return refuse(source.takeError());
+  request.input = sources->getMemoryBuffer(
+      sources->AddNewSourceBuffer(std::move(*source), SMLoc()));
+  ReadingGuard guard(request.input->getMemBufferRef());
   request.module = parseSourceFile<ModuleOp>(
       sources, ParserConfig(&context, /*verifyAfterParse=*/false));
   if (!request.module)
@@ -63,9 +80,39 @@ static LogicalResult parse(const std::shared_ptr<llvm::SourceMgr> &sources,
   return verify(*request.module);
 }
 
+/// Refuses a target that the module's code is not for, and warns of options
+/// for the phases that it has been through.
+static LogicalResult checkOptions(ModuleOp module, Phase first,
+                                  PipelineOptions &options) {
+  auto warnIf = [&](bool isSet, StringRef name) {
+    if (isSet)
+      emitWarning(module.getLoc())
+          << "option '" << name << "' has no effect on a module that is past "
+          << "the phase that reads it";
+  };
+  if (first > Phase::Place) {
+    warnIf(!std::exchange(options.deviceMap, "").empty(), "device-map");
+    warnIf(options.microbatches > 1, "microbatches");
+    warnIf(options.tensorParallel > 1, "tensor-parallel");
+  }
+  warnIf(first > Phase::Fuse && options.freeze, "freeze");
+  for (auto binary : module.getOps<kernel::BinaryOp>()) {
+    bool isForGpu = binary.getChip().starts_with("sm_");
+    if (isForGpu != (options.target == Target::Cuda))
+      return emitError(module.getLoc())
+             << "the module's kernels are compiled for " << binary.getChip()
+             << ", so the target must be "
+             << (isForGpu ? "cuda or sim" : "host");
+  }
+  return success();
+}
+
 static std::optional<std::string> compile(Request &request) {
   ModuleOp module = *request.module;
   PipelineOptions &options = request.options;
+  Phase first = findNextPhase(module);
+  if (failed(checkOptions(module, first, options)))
+    return std::nullopt;
   bool hasNewMap =
       !options.deviceMap.empty() && !parseStrategy(options.deviceMap);
   if (hasNewMap && failed(place::replaceDeviceMap(
@@ -82,11 +129,12 @@ static std::optional<std::string> compile(Request &request) {
   SmallVector<StringRef> settings;
   for (StringRef entry : request.entries)
     if (StringRef key = entry.split('=').first;
-        key != "target" && key != "chip" && !(hasNewMap && key == "device-map"))
+        !llvm::is_contained({"target", "chip", "remarks"}, key) &&
+        !(hasNewMap && key == "device-map"))
       settings.push_back(entry);
 
   PassManager pm(module.getContext());
-  buildPipeline(pm, options);
+  buildPipelineFrom(first, pm, options);
   if (failed(pm.run(module)))
     return std::nullopt;
   return writeProgram(module, options, source, settings);
@@ -98,7 +146,8 @@ static std::optional<std::string> plan(Request &request) {
   if (options.deviceMap.empty())
     options.deviceMap = "auto";
   if (!parseStrategy(options.deviceMap)) {
-    emitError(UnknownLoc::get(module.getContext()))
+    emitCodedError(UnknownLoc::get(module.getContext()),
+                   DiagnosticCode::BadOption)
         << "to plan, option 'device-map' must be auto, balanced, "
         << "balanced_low_0 or sequential";
     return std::nullopt;
@@ -116,6 +165,15 @@ static std::optional<std::string> plan(Request &request) {
   if (failed(pm.run(module)))
     return std::nullopt;
   return place::writeDeviceMap(module, weights);
+}
+
+static Tag getTag(Diagnostic &diagnostic) {
+  if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
+    return Tag::Error;
+  if (diagnostic.getSeverity() == DiagnosticSeverity::Remark)
+    return Tag::Remark;
+  return getCode(diagnostic) == DiagnosticCode::UnknownKey ? Tag::UnknownKey
+                                                           : Tag::Warning;
 }
 
 /// Answers the request on standard input, on standard output.
@@ -141,7 +199,8 @@ extern "C" int partitaWorkerMain() {
   Request request;
   StringRef name, text;
   bool onlyPlans = false;
-  while (std::optional<Field> field = message.next()) {
+  FieldReader fields = message.getFields();
+  while (std::optional<Field> field = fields.next()) {
     if (field->tag == Tag::Name) {
       name = field->bytes;
     } else if (field->tag == Tag::Option) {
@@ -151,10 +210,7 @@ extern "C" int partitaWorkerMain() {
       onlyPlans = field->tag == Tag::Plan;
     }
   }
-  text.consume_front("\xEF\xBB\xBF");
   auto sources = std::make_shared<llvm::SourceMgr>();
-  request.input = sources->getMemoryBuffer(sources->AddNewSourceBuffer(
-      llvm::MemoryBuffer::getMemBufferCopy(text, name), SMLoc()));
 
   DialectRegistry registry;
   registerDialects(registry);
@@ -167,15 +223,18 @@ extern "C" int partitaWorkerMain() {
   ScopedDiagnosticHandler forward(&context, [&](Diagnostic &diagnostic) {
     bool isError = diagnostic.getSeverity() == DiagnosticSeverity::Error;
     reply(Tag::Place, formatPlace(diagnostic.getLocation()));
-    reply(isError ? Tag::Error : Tag::Warning, diagnostic.str());
-    if (saysDoesNotFit(diagnostic))
+    reply(getTag(diagnostic), diagnostic.str());
+    if (getCode(diagnostic) == DiagnosticCode::DoesNotFit)
       refusal = Tag::DoesNotFit;
+    else if (getCode(diagnostic) == DiagnosticCode::BadOption)
+      refusal = Tag::BadOption;
     // Errors go on to the handler that quotes the source.
     return failure(isError);
   });
 
   std::optional<std::string> result;
-  if (succeeded(parse(sources, context, request))) {
+  if (succeeded(readOptions(context, request)) &&
+      succeeded(parse(sources, {text, name}, context, request))) {
     context.enableMultithreading();
     result = onlyPlans ? plan(request) : compile(request);
   }

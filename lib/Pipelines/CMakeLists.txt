@@ -1,7 +1,7 @@
 add_partita_library(PartitaPipelines
   Admit.cpp
   ChooseMap.cpp
-  Options.cpp
+  Phases.cpp
   Pipelines.cpp
   Plan/Measure.cpp
   Plan/Plan.cpp

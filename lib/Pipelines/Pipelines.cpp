@@ -13,9 +13,10 @@
 #include "Conversion/UpstreamToPartita/Passes.h"
 #include "Dialect/Kernel/Transforms/Passes.h"
 #include "Dialect/Schedule/Transforms/Passes.h"
+#include "Options/Chips.h"
 #include "Pipelines/Admit.h"
 #include "Pipelines/ChooseMap.h"
-#include "Pipelines/Options.h"
+#include "Pipelines/Phases.h"
 #include "mlir/Transforms/Passes.h"
 #include "partita/Dialect/Partita/Transforms/Passes.h"
 #include "partita/Dialect/Place/Transforms/Passes.h"
@@ -34,6 +35,7 @@ static std::unique_ptr<Backend> createBackend(const PipelineOptions &options) {
 }
 
 void partita::buildGraphPipeline(OpPassManager &pm, const PipelineOptions &) {
+  pm.addPass(createCheckPhasePass(Phase::Graph));
   pm.addPass(createExpandShortFormsPass());
   pm.addPass(createSymbolDCEPass());
   pm.addPass(createCheckCallsPass());
@@ -50,6 +52,7 @@ void partita::buildGraphPipeline(OpPassManager &pm, const PipelineOptions &) {
 
 void partita::buildPlacePipeline(OpPassManager &pm,
                                  const PipelineOptions &options) {
+  pm.addPass(createCheckPhasePass(Phase::Place));
   pm.addPass(createExpandShortFormsPass());
   pm.addPass(createCheckInputPass({/*isLaterPhase=*/true}));
   if (!options.deviceMap.empty())
@@ -62,10 +65,12 @@ void partita::buildPlacePipeline(OpPassManager &pm,
   pm.addNestedPass<func::FuncOp>(place::createInterleavePass());
   pm.addPass(place::createShardPass());
   pm.addNestedPass<func::FuncOp>(place::createPartitionPass());
+  pm.addPass(createMarkPlacedPass());
 }
 
 void partita::buildFusePipeline(OpPassManager &pm,
                                 const PipelineOptions &options) {
+  pm.addPass(createCheckPhasePass(Phase::Fuse));
   std::unique_ptr<Backend> backend = createBackend(options);
   pm.addPass(createExpandShortFormsPass());
   if (options.freeze)
@@ -84,6 +89,7 @@ void partita::buildFusePipeline(OpPassManager &pm,
 
 void partita::buildSchedulePipeline(OpPassManager &pm,
                                     const PipelineOptions &options) {
+  pm.addPass(createCheckPhasePass(Phase::Schedule));
   pm.addPass(schedule::createBufferizePass());
   pm.addPass(schedule::createGroupLaunchesPass());
   createBackend(options)->addLaunchPasses(pm);
@@ -98,13 +104,10 @@ void partita::buildSchedulePipeline(OpPassManager &pm,
 
 void partita::buildCodegenPipeline(OpPassManager &pm,
                                    const PipelineOptions &options) {
+  pm.addPass(createCheckPhasePass(Phase::Codegen));
   createBackend(options)->addCodegenPasses(pm);
 }
 
 void partita::buildPipeline(OpPassManager &pm, const PipelineOptions &options) {
-  buildGraphPipeline(pm, options);
-  buildPlacePipeline(pm, options);
-  buildFusePipeline(pm, options);
-  buildSchedulePipeline(pm, options);
-  buildCodegenPipeline(pm, options);
+  buildPipelineFrom(Phase::Graph, pm, options);
 }

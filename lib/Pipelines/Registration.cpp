@@ -14,9 +14,10 @@
 #include "Dialect/Kernel/IR/Kernel.h"
 #include "Dialect/Kernel/Transforms/Passes.h"
 #include "Dialect/Schedule/Transforms/Passes.h"
+#include "Options/Schema.h"
 #include "Pipelines/Admit.h"
 #include "Pipelines/ChooseMap.h"
-#include "Pipelines/Options.h"
+#include "Pipelines/Phases.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -25,6 +26,8 @@
 #include "partita/Dialect/Partita/Transforms/Passes.h"
 #include "partita/Dialect/Place/IR/Place.h"
 #include "partita/Dialect/Place/Transforms/Passes.h"
+
+#include <deque>
 
 using namespace mlir;
 using namespace mlir::partita;
@@ -39,37 +42,63 @@ void partita::registerDialects(DialectRegistry &registry) {
   registerHostCodegenDialects(registry);
 }
 
-/// Splits at spaces, except for those within JSON's braces.
-static SmallVector<StringRef> splitOptions(StringRef text) {
-  SmallVector<StringRef> entries;
-  while (!(text = text.ltrim()).empty()) {
-    int depth = 0;
-    entries.push_back(text.take_until([&](char character) {
-      depth += (character == '{') - (character == '}');
-      return depth <= 0 && llvm::isSpace(character);
-    }));
-    text = text.drop_front(entries.back().size());
+namespace {
+/// Checks an option against the schema, and keeps its normal spelling.
+struct SchemaParser final : llvm::cl::parser<std::string> {
+  using parser::parser;
+
+  bool parse(llvm::cl::Option &option, StringRef, StringRef text,
+             std::string &value) {
+    const OptionSpec &spec = *findOptionSpec(option.ArgStr);
+    // MLIR takes the braces off a value, those of a JSON object too.
+    bool wasObject = llvm::is_contained({"JSON", "MAP"}, option.ValueStr) &&
+                     (text.empty() || text.starts_with("\""));
+    PipelineOptions unused;
+    auto normal =
+        spec.set(unused, wasObject ? ("{" + text + "}").str() : text.str());
+    if (!normal)
+      return option.error(normal.getFailure().message);
+    value = *normal;
+    return false;
   }
-  return entries;
-}
+};
 
 /// Every pipeline takes every option, so that one string serves all phases.
+class SchemaOptions : public PassPipelineOptions<SchemaOptions> {
+public:
+  SchemaOptions() {
+    for (const OptionSpec &spec : getOptionSpecs()) {
+      // Remarks are the driver's to turn on, with --remarks-filter.
+      if (StringRef(spec.name) == "remarks")
+        continue;
+      StringRef valueName = spec.valueName;
+      values.emplace_back(*this, spec.name, llvm::cl::desc(spec.help),
+                          llvm::cl::value_desc(valueName.trim("[]")),
+                          valueName.starts_with("[") ? llvm::cl::ValueOptional
+                                                     : llvm::cl::ValueRequired);
+    }
+  }
+
+  PipelineOptions get() const {
+    PipelineOptions options;
+    for (const auto &value : values)
+      if (value.hasValue())
+        (void)findOptionSpec(value.ArgStr)->set(options, value);
+    return options;
+  }
+
+private:
+  std::deque<Option<std::string, SchemaParser>> values;
+};
+} // namespace
+
 static void registerPipeline(StringRef name, StringRef summary,
                              void (*build)(OpPassManager &,
                                            const PipelineOptions &)) {
-  auto parseAndBuild =
-      [build](OpPassManager &pm, StringRef text,
-              function_ref<LogicalResult(const Twine &)> report) {
-        PipelineOptions options;
-        for (StringRef entry : splitOptions(text)) {
-          auto [key, value] = entry.split('=');
-          if (llvm::Error error = setOption(options, key, value))
-            return report(toString(std::move(error)));
-        }
-        build(pm, options);
-        return success();
-      };
-  registerPassPipeline(name, summary, parseAndBuild, [](auto) {});
+  PassPipelineRegistration<SchemaOptions>(
+      name, summary, [build](OpPassManager &pm, const SchemaOptions &options) {
+        build(pm, options.get());
+      });
 }
 
 void partita::registerPassesAndPipelines() {
@@ -86,12 +115,15 @@ void partita::registerPassesAndPipelines() {
   registerPipeline("partita-pipeline", "Runs all five phases", buildPipeline);
   registerPipeline(kChooseMapPassName, "Plans a device map, or reads one",
                    [](OpPassManager &pm, const PipelineOptions &options) {
+                     pm.addPass(createCheckPhasePass(Phase::Place));
                      pm.addPass(createExpandShortFormsPass());
                      pm.addPass(createCheckInputPass({/*isLaterPhase=*/true}));
                      pm.addPass(createChooseMapPass(options));
                    });
 
   registerPass(createCheckCallsPass);
+  registerPass([] { return createCheckPhasePass(); });
+  registerPass(createMarkPlacedPass);
   registerPass(createExpandShortFormsPass);
   registerUpstreamToPartitaPasses();
   registerPartitaPasses();

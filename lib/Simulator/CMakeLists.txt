@@ -64,7 +64,8 @@ add_library(partita_sim SHARED
 )
 find_package(Threads REQUIRED)
 target_include_directories(partita_sim PRIVATE ${PROJECT_SOURCE_DIR}/lib)
-target_link_libraries(partita_sim PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(partita_sim PRIVATE
+  PartitaBase Threads::Threads ${CMAKE_DL_LIBS})
 # PTX's integers wrap, and its floats round after every instruction.
 target_compile_options(partita_sim PRIVATE
   -fwrapv -ffp-contract=off -fno-math-errno -fno-strict-aliasing

@@ -4,4 +4,4 @@ add_partita_library(PartitaSupport
   ExprSyntax.cpp
   Locations.cpp
   Nesting.cpp
-  LINK_LIBS MLIRIR)
+  LINK_LIBS MLIRIR PartitaBase)

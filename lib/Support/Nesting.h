@@ -13,8 +13,8 @@
 
 namespace mlir::partita {
 
-/// Refuses MLIR or JSON text that is nested deeply enough to exhaust the stack
-/// of upstream's recursive parsers.
+/// Refuses MLIR text that is nested deeply enough to exhaust the stack
+/// of upstream's recursive parser.
 llvm::Error checkNesting(llvm::StringRef text);
 
 /// Refuses IR that is too deep for recursive walks, or whose attributes, types

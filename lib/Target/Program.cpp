@@ -9,7 +9,7 @@
 
 #include "Dialect/Kernel/IR/Kernel.h"
 #include "Dialect/Schedule/IR/State.h"
-#include "Pipelines/Options.h"
+#include "Options/Chips.h"
 #include "Support/Locations.h"
 #include "Target/ExprTable.h"
 #include "llvm/ADT/TypeSwitch.h"

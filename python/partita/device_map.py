@@ -1,8 +1,9 @@
 """Device maps, spelled and understood as in accelerate."""
 
+import contextlib
 import difflib
+import json
 import os
-import re
 from collections.abc import Mapping
 from typing import Literal
 
@@ -10,6 +11,7 @@ import torch
 
 from partita.adapters.bitsandbytes import quantization_state
 from partita.errors import Error, warn
+from partita.native.compiler import read_option
 
 # A logical device, or where an offloaded weight is stored.
 Device = int | Literal["cpu", "disk"]
@@ -21,31 +23,48 @@ def current_gpu() -> int:
     return torch.cuda.current_device() if torch.cuda.is_initialized() else 0
 
 
-def parse_device(value: object) -> Device:
-    text = str(value) if isinstance(value, int | str | torch.device) else ""
-    if text == "cpu":
-        return "cpu"
-    if text == "disk":
-        return "disk"
-    if text == "cuda":
+def _spelled(device: object) -> int | str:
+    """PyTorch's own spellings become those of the compiler."""
+    if str(device) == "cuda":
         return int(os.environ.get("LOCAL_RANK", current_gpu()))
-    if match := re.fullmatch(r"(?:cuda:|cpu:)?([0-9]+)", text):
-        return int(match[1])
-    raise Error(f"{value!r} is not a device; use an index, 'cuda:N', 'cpu:N', 'cpu' or 'disk'")
+    return device if isinstance(device, int) else str(device)
+
+
+def _read(entries: Mapping[str, object]) -> DeviceMap:
+    # The wrapper lets a module be named like one.
+    text = json.dumps({"hf_device_map": {key: _spelled(value) for key, value in entries.items()}})
+    parsed: DeviceMap = json.loads(read_option("device_map", text))
+    for key, device in parsed.items():
+        if not isinstance(device, int) and device not in ("cpu", "disk"):
+            raise Error(f"device_map puts {key!r} on {device!r}, which only the tools take")
+    return parsed
+
+
+def parse_device(value: object) -> Device:
+    return _read({"": value})[""]
+
+
+def parse_strategy(device_map: object) -> str | None:
+    """The strategy that is named in place of a map, if one is."""
+    if not isinstance(device_map, str) or not device_map.isidentifier():
+        return None
+    with contextlib.suppress(Error):
+        if read_option("device_map", device_map) == device_map:
+            return device_map
+    return None
 
 
 def parse_device_map(device_map: object) -> DeviceMap:
     entries = device_map if isinstance(device_map, Mapping) else {"": device_map}
-    parsed: DeviceMap = {}
-    for key, value in entries.items():
+    for key in entries:
         if not isinstance(key, str):
             raise Error(f"the device map has the key {key!r}, but keys must be module names")
-        try:
-            parsed[key] = parse_device(value)
-        except Error as error:
-            if entries is not device_map:
-                raise Error(f"device_map must be a dict, a device or 'auto': {error}") from None
-            raise Error(f"in the device map's entry for {key!r}: {error}") from None
+    try:
+        parsed = _read(entries)
+    except Error:
+        if entries is device_map:
+            raise
+        raise Error(f"device_map must be a dict, a device or 'auto', not {device_map!r}") from None
     if parsed and set(parsed.values()) == {"disk"}:
         raise Error("the device map puts everything on 'disk', which leaves no device to run on")
     return parsed

@@ -243,6 +243,7 @@ def compile(
     microbatches: int = 1,
     freeze: bool = False,
     strict: bool = False,
+    remarks: str | None = None,
 ) -> CompiledModule:
     """Compiles a module or a function, on its first call, for one or more devices.
 
@@ -257,6 +258,8 @@ def compile(
         freeze: For inference. Repacks weights into a second copy, and again whenever one changes.
         strict: Demands one graph, all of it compiled. Otherwise PyTorch runs what Partita
             cannot, with a warning.
+        remarks: Warns of the optimisations that were declined, and why, in the categories that
+            this regular expression matches: "fusion|sharding|kernel".
     """
     options = Options(
         device_map=device_map,
@@ -267,5 +270,6 @@ def compile(
         microbatches=microbatches,
         freeze=freeze,
         strict=strict,
+        remarks=remarks,
     )
     return CompiledModule(as_module(model), options)

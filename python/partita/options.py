@@ -1,22 +1,16 @@
-"""The keywords of `partita.compile`, checked and in one spelling."""
+"""The keywords of `partita.compile`, checked against the compiler's schema of options."""
 
 import inspect
 import json
-import math
-import numbers
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from partita.device_map import Device, DeviceMap, current_gpu, parse_device_map
+from partita.device_map import Device, DeviceMap, current_gpu, parse_device_map, parse_strategy
 from partita.errors import Error
-
-_TARGETS = ("cuda", "host", "sim")
-_STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
-_OLDEST_GPU = (8, 0)
+from partita.native.compiler import choose_chip, read_option
 
 
 class Options:
@@ -31,17 +25,16 @@ class Options:
         microbatches: int = 1,
         freeze: bool = False,
         strict: bool = False,
+        remarks: str | None = None,
     ) -> None:
         self.keywords = {key: value for key, value in locals().items() if key != "self"}
-        self.strategy: str | None = None
+        self.strategy = parse_strategy(device_map)
         self.device_map: DeviceMap | None = None
-        if isinstance(device_map, str) and device_map in _STRATEGIES:
-            self.strategy = device_map
-        elif device_map is not None:
+        if device_map is not None and self.strategy is None:
             self.device_map = parse_device_map(device_map)
 
-        if target is not None and target not in _TARGETS:
-            raise Error(f"target must be one of {', '.join(_TARGETS)}, not {target!r}")
+        if target is not None:
+            target = read_option("target", str(target))
         if target == "cuda" and not torch.cuda.is_available():
             raise Error("target is 'cuda', but PyTorch finds no GPU or no driver; use host or sim")
         self.target = target or self._default_target()
@@ -52,6 +45,7 @@ class Options:
         self.microbatches = _parse_count("microbatches", microbatches)
         self.freeze = _parse_flag("freeze", freeze)
         self.strict = _parse_flag("strict", strict)
+        self.remarks = None if remarks is None else read_option("remarks", str(remarks))
         self.check_devices_exist(self.device_map or {})
 
     @classmethod
@@ -91,7 +85,7 @@ class Options:
 
     def check_gpus_are_usable(self, device_map: Mapping[str, Device]) -> None:
         for gpu in self._gpus_of(device_map) if self.target == "cuda" else ():
-            if (capability := torch.cuda.get_device_capability(gpu)) < _OLDEST_GPU:
+            if not choose_chip([capability := torch.cuda.get_device_capability(gpu)]):
                 raise Error(
                     f"GPU {gpu} has compute capability {capability[0]}.{capability[1]}, but "
                     "Partita needs 8.0; choose others with `devices`, or pass target='host'"
@@ -134,6 +128,8 @@ class Options:
             options["tensor-parallel"] = str(self.tensor_parallel)
         if self.microbatches > 1:
             options["microbatches"] = str(self.microbatches)
+        if self.remarks:
+            options["remarks"] = self.remarks
         return options
 
     def chip_for(self, device_map: Mapping[str, Device]) -> dict[str, str]:
@@ -143,9 +139,8 @@ class Options:
         if self.target != "cuda":
             return {}
         self.check_gpus_are_usable(device_map)
-        capabilities = set(map(torch.cuda.get_device_capability, self._gpus_of(device_map)))
-        major, minor = min(capabilities)
-        return {"chip": f"sm_{major}{minor}{'a' * (capabilities == {(9, 0)})}"}
+        gpus = self._gpus_of(device_map)
+        return {"chip": choose_chip(map(torch.cuda.get_device_capability, gpus))}
 
     def for_planner(self, limits: Mapping[int, int]) -> dict[str, str]:
         """The further options that have the compiler plan a map."""
@@ -181,7 +176,7 @@ class Options:
 
 def _usable_gpus() -> list[int]:
     gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
-    return [gpu for gpu in gpus if torch.cuda.get_device_capability(gpu) >= _OLDEST_GPU]
+    return [gpu for gpu in gpus if choose_chip([torch.cuda.get_device_capability(gpu)])]
 
 
 def _is_index(value: object) -> bool:
@@ -189,9 +184,7 @@ def _is_index(value: object) -> bool:
 
 
 def _parse_count(name: str, value: int) -> int:
-    if not _is_index(value) or value == 0:
-        raise Error(f"{name} must be a positive integer, not {value!r}")
-    return value
+    return int(read_option(name, repr(value)))
 
 
 def _parse_flag(name: str, value: object) -> bool:
@@ -209,24 +202,8 @@ def _parse_devices(devices: int | Sequence[int]) -> tuple[int, ...]:
 
 
 def _parse_max_memory(max_memory: Mapping[int | str, float | str]) -> dict[int, int]:
-    """Offloading allocates nothing, so the limits of "cpu" and "disk" are only checked."""
     if not isinstance(max_memory, Mapping):
         raise Error(f"max_memory must map devices to sizes, not be {max_memory!r}")
-    for key in max_memory:
-        if not _is_index(key) and key not in ("cpu", "disk"):
-            raise Error(f"max_memory has the key {key!r}; use a GPU's index, 'cpu' or 'disk'")
-    limits = {key: parse_bytes(size) for key, size in max_memory.items()}
-    return {key: size for key, size in limits.items() if isinstance(key, int)}
-
-
-def parse_bytes(size: float | str) -> int:
-    """Reads a size as accelerate does, where a lower-case b after K, M or G means bits."""
-    if isinstance(size, numbers.Real) and not isinstance(size, bool) and 0 <= size < math.inf:
-        return int(size)
-    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)(e\d+)?\s*([KMG])(i?)(B)", str(size), re.IGNORECASE)
-    if match is None:
-        raise Error(f"{size!r} in max_memory is not a size; use bytes, or text such as '10GiB'")
-    number, exponent, prefix, binary, unit = match.groups("")
-    scale = (1024 if binary else 1000) ** ("KMG".index(prefix.upper()) + 1)
-    count = int(float(number + exponent) * scale)
-    return count // 8 if unit == "b" and not binary else count
+    text = json.dumps({str(device): str(size) for device, size in max_memory.items()})
+    limits = json.loads(read_option("max_memory", text))
+    return dict(sorted((int(device), size) for device, size in limits.items()))

@@ -48,7 +48,7 @@
 // RUN: %{api} 'max-memory={"0":1000}' 2>&1 | FileCheck %s --check-prefix=TOO-SMALL
 // TOO-SMALL: code 2
 // RUN: %{api} 'device-map={"":0}' 2>&1 | FileCheck %s --check-prefix=INVALID
-// INVALID: code 1
+// INVALID: code 3
 // INVALID: to plan, option 'device-map' must be auto, balanced, balanced_low_0 or sequential
 
 !rows = tensor<?x128xf32, #partita.sizes<n>>

@@ -52,6 +52,18 @@ def test_another_build_compiles_again(compilations, monkeypatch):
     assert len(compilations) == 2
 
 
+@pytest.mark.usefixtures("folder")
+def test_another_ptxas_compiles_again(compilations, monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    ptxas = tmp_path / "bin" / "ptxas"
+    ptxas.parent.mkdir()
+    for version in ("old", "newer"):
+        ptxas.write_text(version)
+        ptxas.chmod(0o700)
+        compiler.compile_mlir(TEXT, {})
+    assert len(compilations) == 2
+
+
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:99] + b[100:]])
 def test_a_damaged_entry_is_rebuilt(damage, folder, compilations):
     first = compiler.compile_mlir(TEXT, {})

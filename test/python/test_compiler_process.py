@@ -48,6 +48,13 @@ def _native_handlers():
     return handlers
 
 
+def test_no_llvm_is_loaded():
+    compile_mlir(_TEXT, {})
+    mapped = Path("/proc/self/maps").read_text()
+    assert "libPartitaCompiler" in mapped
+    assert "libPartitaCore" not in mapped
+
+
 def test_signal_handlers_stay():
     def check():
         for number in (signal.SIGUSR1, signal.SIGINT, signal.SIGTERM):

@@ -21,7 +21,7 @@ from partita.adapters import accelerate as adapter
 from partita.backend import backend
 from partita.capture.naming import ModelNames
 from partita.device_map import look_up
-from partita.options import Options, parse_bytes
+from partita.options import Options
 
 
 @pytest.fixture(autouse=True)
@@ -96,7 +96,8 @@ def test_a_key_that_names_nothing_gets_the_nearest_name():
     "size", [123, "2KiB", "1.5GiB", "3mib", "2KB", "2GB", "16Mb", "16gb", "0.5MB"], ids=str
 )
 def test_sizes_mean_what_they_do_to_accelerate(size):
-    assert parse_bytes(size) == accelerate.utils.convert_file_size_to_int(size)
+    limits = Options(max_memory={0: size}).max_memory
+    assert limits == {0: accelerate.utils.convert_file_size_to_int(size)}
 
 
 def _dispatch_over_cpus(model, device_map):

@@ -1,3 +1,5 @@
+find_package(CLI11 2.1 REQUIRED)
+
 add_custom_command(OUTPUT Format1_generated.h
   COMMAND ${PARTITA_FLATC} --cpp --scoped-enums --gen-object-api
           --cpp-std c++17 ${CMAKE_CURRENT_SOURCE_DIR}/Format1.fbs
@@ -12,4 +14,5 @@ target_compile_definitions(PartitaToolSupport PRIVATE
 target_compile_options(PartitaToolSupport PUBLIC $<$<CONFIG:Release>:-O1>)
 target_link_options(PartitaToolSupport INTERFACE LINKER:--gc-sections)
 target_link_libraries(PartitaToolSupport PUBLIC PartitaCheckpoints
-  PartitaProgramReader PartitaRuntime ${CMAKE_DL_LIBS})
+  PartitaOptions PartitaProgramReader PartitaRuntime ${CMAKE_DL_LIBS}
+  PRIVATE CLI11::CLI11)

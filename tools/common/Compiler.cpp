@@ -7,64 +7,38 @@
 
 #include "common/Compiler.h"
 
+#include "Base/ByteSize.h"
+#include "Options/MapSyntax.h"
+#include "Options/Schema.h"
 #include "Runtime/Installation.h"
-#include "Runtime/Session/Json.h"
 #include "partita-c/compiler.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cstdio>
 
 namespace partita::tools {
 
-/// Parses bytes, or a size with a unit as accelerate spells it.
-static int64_t parseMemorySize(std::string_view text) {
-  constexpr auto units =
-      std::to_array<std::pair<std::string_view, double>>({{"", 1},
-                                                          {"KIB", 0x1p10},
-                                                          {"MIB", 0x1p20},
-                                                          {"GIB", 0x1p30},
-                                                          {"KB", 1e3},
-                                                          {"MB", 1e6},
-                                                          {"GB", 1e9}});
-  size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
-  std::string name(text.substr(digits));
-  std::erase(name, ' ');
-  std::ranges::transform(name, name.begin(),
-                         [](unsigned char c) { return std::toupper(c); });
-  const auto *unit = std::ranges::find(
-      units, name, &std::pair<std::string_view, double>::first);
-  double bytes = unit == units.end()
-                     ? 0
-                     : parseNumber<double>(text.substr(0, digits)).value_or(0) *
-                           unit->second;
-  bool countsBits = name.size() == 2 && text.ends_with('b');
-  if (countsBits)
-    bytes /= 8;
-  if (bytes < 1 || bytes > 0x1p62)
-    failArgument("'", text, "' is not a size such as 10GiB or 500MB");
-  return static_cast<int64_t>(bytes);
+using mlir::partita::OptionSpec;
+using mlir::partita::parseStrategy;
+
+/// Returns a value in its normal spelling. An error calls it `subject`.
+static std::string normalize(const OptionSpec &spec, std::string_view value,
+                             std::string_view subject = "it") {
+  mlir::partita::PipelineOptions unused;
+  partita_base::Result<std::string> normal = spec.set(unused, value);
+  if (!normal)
+    failArgument(subject, " ", normal.getFailure().message);
+  return *normal;
 }
 
-static bool isStrategy(std::string_view name) {
-  return name == "auto" || name == "balanced" || name == "balanced_low_0" ||
-         name == "sequential";
-}
-
-/// Returns the file's JSON, which the compiler reads, or the strategy that it
-/// names in place of a map.
-static std::string readDeviceMap(const std::string &path) {
-  Bytes file = readFile(path);
-  return withPlace(path, [&] {
-    Bytes text = decodeText(file);
-    rejectPlaceholder(text.view);
-    nlohmann::json map = parseJson(text.view);
-    if (map.contains("device_map") && !map["hf_device_map"].is_object())
-      map = nlohmann::json(map["device_map"]);
-    return map.is_string() && isStrategy(map.get<std::string>())
-               ? map.get<std::string>()
-               : std::string(text.view);
-  });
+/// Takes the name of a file too.
+static std::string readMap(const OptionSpec &spec, const std::string &value) {
+  if (parseStrategy(value) || value.starts_with('{'))
+    return normalize(spec, value);
+  Bytes file = readFile(value);
+  if (file.view.empty())
+    failArgument(value, " is empty");
+  return normalize(spec, file.view, value);
 }
 
 void CompileOptions::parseDevices(std::string_view text) {
@@ -80,49 +54,60 @@ void CompileOptions::parseDevices(std::string_view text) {
   deviceCount = static_cast<int32_t>(gpus.size());
 }
 
-std::vector<Flag> CompileOptions::getFlags() {
+void CompileOptions::parseMemoryLimits(std::string_view text) {
+  memoryLimits.clear();
+  for (std::string_view size : split(text, ",")) {
+    // To the runtime, 0 would mean no limit.
+    memoryLimits.push_back(partita_base::parseByteSize(size).value_or(0));
+    if (memoryLimits.back() == 0)
+      failArgument("'", size, "' is not a size such as 10GiB or 500MB");
+  }
+}
+
+std::vector<Flag> CompileOptions::getFlags(std::string_view targetHelp) {
   using Value = const std::string &;
-  return {
-      {"--chip", "CHIP",
-       "sm_80, sm_86, sm_89, sm_90a and so on; for host, an LLVM CPU name",
-       [this](Value value) { chip = value; }},
-      {"--device-map", "MAP",
-       "a JSON file, or auto, balanced, balanced_low_0 or sequential",
-       [this](Value value) {
-         deviceMapName = value;
-         deviceMap = isStrategy(value) ? value : readDeviceMap(value);
-       }},
-      {"--devices", "[DEVICES]",
-       "a count, or the GPU of each logical device: 0,0",
-       [this](Value value) { parseDevices(value); }},
-      {"--max-memory", "SIZE,...", "what each device may hold: 10GiB",
-       [this](Value value) {
-         memoryLimits.clear();
-         for (std::string_view size : split(value, ","))
-           memoryLimits.push_back(parseMemorySize(size));
-       }},
-      {"--microbatches", "COUNT",
-       "pipeline the batch through the devices in this many parts",
-       [this](Value value) { microbatches = parseAtLeast(value, 1); }},
-      {"--tensor-parallel", "COUNT", "split layers over this many devices",
-       [this](Value value) { tensorParallel = parseAtLeast(value, 1); }},
-      {"--freeze", "", "weights never change, so they may be repacked",
-       [this](Value) { freeze = true; }},
-      {"--no-freeze", "", "undo the --freeze that a .ptta was compiled with",
-       [this](Value) { freeze = false; }},
-  };
+  std::vector<Flag> flags;
+  for (const OptionSpec &spec : mlir::partita::getOptionSpecs()) {
+    std::string_view name = spec.name;
+    Flag flag = {
+        concat("--", name), spec.valueName, spec.help,
+        [&](Value value) { given[spec.name] = normalize(spec, value); }};
+    if (name == "target") {
+      flag.help = targetHelp;
+      flag.accept = [&](Value value) { target = normalize(spec, value); };
+    } else if (name == "chip") {
+      flag.accept = [&](Value value) { chip = normalize(spec, value); };
+    } else if (flag.valueName == "MAP") {
+      flag.accept = [&](Value value) {
+        given[spec.name] = readMap(spec, value);
+      };
+    } else if (name == "devices") {
+      // This and the next also tell the runtime which GPUs to use, and how.
+      flag = {flag.name, "[DEVICES]",
+              "a count, or the GPU of each logical device: 0,0",
+              [this](Value value) { parseDevices(value); }};
+    } else if (name == "max-memory") {
+      flag = {flag.name, "SIZE,...", "what each device may hold: 10GiB",
+              [this](Value value) { parseMemoryLimits(value); }};
+    }
+    flags.push_back(std::move(flag));
+  }
+  flags.push_back({"--no-freeze", "",
+                   "undo the --freeze that a .ptta was compiled with",
+                   [this](Value) { given["freeze"] = "false"; }});
+  return flags;
 }
 
 bool CompileOptions::plansMap() const {
-  auto before = inherited.find("device-map");
-  return isStrategy(deviceMap.empty() && before != inherited.end()
-                        ? before->second
-                        : deviceMap);
+  const Settings &source = given.contains("device-map") ? given : inherited;
+  return source.contains("device-map") &&
+         parseStrategy(source.at("device-map"));
 }
 
 bool CompileOptions::needsSource() const {
-  return !chip.empty() || !deviceMap.empty() || freeze == true ||
-         microbatches > 1 || tensorParallel > 1;
+  const Settings defaults = {
+      {"freeze", "false"}, {"microbatches", "1"}, {"tensor-parallel", "1"}};
+  return !chip.empty() || !std::ranges::includes(defaults, given);
 }
 
 std::vector<int64_t> CompileOptions::getMemoryLimits(size_t count) const {
@@ -131,30 +116,25 @@ std::vector<int64_t> CompileOptions::getMemoryLimits(size_t count) const {
 }
 
 Settings CompileOptions::getSettings() const {
-  Settings settings = inherited;
+  Settings settings = given;
+  settings.insert(inherited.begin(), inherited.end());
   if (!target.empty())
     settings["target"] = target;
   if (!chip.empty())
     settings["chip"] = chip;
-  if (!deviceMap.empty())
-    settings["device-map"] = deviceMap;
-  if (deviceCount && (plansMap() || tensorParallel > 1))
+  bool splits =
+      given.contains("tensor-parallel") && given.at("tensor-parallel") != "1";
+  if (deviceCount && (plansMap() || splits))
     settings["devices"] = concat(deviceCount);
   if (plansMap() && !memoryLimits.empty()) {
     int32_t count = 1;
     if (settings.contains("devices"))
       count = parseNumber<uint16_t>(settings["devices"]).value_or(1);
-    nlohmann::json limits;
-    for (int64_t limit : getMemoryLimits(count))
-      limits.emplace(concat(limits.size()), limit);
-    settings["max-memory"] = limits.dump();
+    std::string limits;
+    for (int device = 0; int64_t limit : getMemoryLimits(count))
+      limits += concat(limits.empty() ? "\"" : ",\"", device++, "\":", limit);
+    settings["max-memory"] = concat("{", limits, "}");
   }
-  if (microbatches)
-    settings["microbatches"] = concat(microbatches);
-  if (tensorParallel)
-    settings["tensor-parallel"] = concat(tensorParallel);
-  if (freeze)
-    settings["freeze"] = *freeze ? "true" : "false";
   return settings;
 }
 
@@ -171,9 +151,11 @@ static void *findInCompiler(const char *name) {
 
 static void collectWarning(PartitaSeverity severity, const char *place,
                            const char *message, void *warnings) {
-  if (severity == PartitaSeverityWarning)
-    *static_cast<std::string *>(warnings) +=
-        concat(place, *place ? ": " : "", "warning: ", message, "\n");
+  if (severity != PartitaSeverityError)
+    *static_cast<std::string *>(warnings) += concat(
+        place, *place ? ": " : "",
+        severity == PartitaSeverityWarning ? "warning: " : "remark: ", message,
+        "\n");
 }
 
 Bytes Compiled::accept() const {
@@ -183,10 +165,6 @@ Bytes Compiled::accept() const {
 
 Compiled compile(const Bytes &source, const std::string &name,
                  const CompileOptions &options) {
-  Bytes text = withPlace(name, [&] {
-    rejectPlaceholder(source.view);
-    return decodeText(source);
-  });
   std::vector<std::string> spelled;
   for (const auto &[key, value] : options.getSettings())
     spelled.push_back(concat(key, "=", value));
@@ -197,17 +175,12 @@ Compiled compile(const Bytes &source, const std::string &name,
   std::string warnings;
   std::shared_ptr<PartitaCompilation> compilation(
       COMPILER_FUNCTION(partitaCompile)(
-          text.view.data(), text.view.size(), name.c_str(), pointers.data(),
+          source.view.data(), source.view.size(), name.c_str(), pointers.data(),
           pointers.size(), collectWarning, &warnings),
       COMPILER_FUNCTION(partitaCompilationDestroy));
   if (const char *error =
-          COMPILER_FUNCTION(partitaCompilationGetError)(compilation.get())) {
-    // The compiler has the map's text, but not its file's name.
-    if (std::string_view(error).starts_with("error: the device map") &&
-        !options.deviceMapName.empty())
-      failArgument(warnings, options.deviceMapName, ": ", error);
-    failArgument(warnings, error);
-  }
+          COMPILER_FUNCTION(partitaCompilationGetError)(compilation.get()))
+    throw Diagnostics(PartitaErrorInvalidArgument, warnings + error);
   size_t size = 0;
   const void *program =
       COMPILER_FUNCTION(partitaCompilationGetProgram)(compilation.get(), &size);

@@ -15,13 +15,13 @@
 
 namespace partita::tools {
 
-/// The compiler's options by key, as compiler.h lists them.
+/// The compiler's options by name.
 using Settings = std::map<std::string, std::string>;
 
 /// Empty strings and zeros stand for flags that are not given.
 struct CompileOptions {
-  /// The flags that set these, all but --target, whose default differs by tool.
-  std::vector<Flag> getFlags();
+  /// A flag for each option of the compiler. `targetHelp` tells the default.
+  std::vector<Flag> getFlags(std::string_view targetHelp);
 
   Settings getSettings() const;
   /// Whether the map is planned by a strategy, such as auto.
@@ -32,11 +32,8 @@ struct CompileOptions {
   std::vector<int64_t> getMemoryLimits(size_t count) const;
 
   std::string target, chip;
-  /// The value of --device-map, and the JSON or the strategy that it stands
-  /// for.
-  std::string deviceMapName, deviceMap;
-  std::optional<bool> freeze;
-  int32_t microbatches = 0, tensorParallel = 0;
+  /// The other options that flags give, but for those of the devices below.
+  Settings given;
   /// What a program was compiled with before, which the flags override.
   Settings inherited;
 
@@ -51,6 +48,7 @@ struct CompileOptions {
 
 private:
   void parseDevices(std::string_view text);
+  void parseMemoryLimits(std::string_view text);
 };
 
 struct Compiled {

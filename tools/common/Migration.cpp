@@ -260,10 +260,8 @@ static Recovery recover(const Layout &old, const Bytes &source,
 
 Origin::Origin(const Bytes &file, const std::string &name)
     : file(file), name(name) {
-  format::OriginT origin = withPlace(name, [&] {
-    rejectPlaceholder(file.view);
-    return readOrigin(file.view);
-  });
+  format::OriginT origin =
+      withPlace(name, [&] { return readOrigin(file.view); });
   target = origin.target;
   chip = origin.chip;
   source = Bytes::own(std::move(origin.source));

@@ -7,8 +7,8 @@
 
 #include "common/Tool.h"
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
-
 #include <cstdio>
 #include <cstring>
 #include <memory>
@@ -19,85 +19,75 @@ void print(std::string_view text) {
   std::fwrite(text.data(), 1, text.size(), stdout);
 }
 
-static void printHelp(std::string_view usage, const std::vector<Flag> &flags) {
-  constexpr size_t helpColumn = 26;
-  print(concat(usage, "\n\n"));
-  for (const Flag &flag : flags) {
-    std::string line = concat("  ", flag.name);
-    if (flag.valueName.starts_with('['))
-      line += concat("[=", flag.valueName.substr(1));
-    else if (!flag.valueName.empty())
-      line += concat(flag.name.starts_with("--") ? "=" : " ", flag.valueName);
-    line.resize(std::max(line.size() + 1, helpColumn), ' ');
-    print(concat(line, flag.help, "\n"));
-  }
-}
-
-static const Flag &findFlag(std::string_view name,
-                            const std::vector<Flag> &flags) {
-  std::vector<std::string_view> names;
-  for (const Flag &flag : flags) {
-    if (flag.name == name)
-      return flag;
-    names.push_back(flag.name);
-  }
-  std::string suggestion = suggest(name, names);
-  failArgument("unknown flag '", name, "'",
-               suggestion.empty() ? "; see --help" : suggestion);
+static void addFlag(CLI::App &app, const Flag &flag) {
+  std::string help(flag.help);
+  bool needsValue = !flag.valueName.empty() && !flag.valueName.starts_with('[');
+  CLI::Option *option =
+      needsValue ? app.add_option(flag.name) : app.add_flag(flag.name);
+  option->description(help)->type_name("value")->trigger_on_parse();
+  option->option_text(flag.valueName.starts_with('[')
+                          ? concat("[=", flag.valueName.substr(1))
+                          : std::string(flag.valueName));
+  option->each([&flag, needsValue](const std::string &given) {
+    // That is the library's value for a flag that has none.
+    std::string value = !needsValue && given == "true" ? "" : given;
+    if (needsValue && (value.empty() || value.starts_with("--")))
+      failArgument(flag.name, " needs a value: ", flag.valueName);
+    if (flag.valueName.empty() && !value.empty())
+      failArgument(flag.name, " takes no value");
+    if (!flag.name.starts_with("--") && value.starts_with('='))
+      value.erase(0, 1);
+    withPlace(flag.name, [&] { flag.accept(value); });
+  });
 }
 
 std::optional<std::vector<std::string>>
 parseCommandLine(std::span<char *const> arguments, std::string_view usage,
                  const std::vector<Flag> &flags) {
-  std::vector<std::string> others;
-  for (size_t index = 1; index < arguments.size(); ++index) {
-    std::string_view argument = arguments[index];
-    if (argument == "--help" || argument == "-h") {
-      printHelp(usage, flags);
-      return std::nullopt;
-    }
-    if (argument == "--version") {
-      print("Partita " PARTITA_VERSION "\n");
-      return std::nullopt;
-    }
-    if (!argument.starts_with('-') || argument == "-") {
-      others.emplace_back(argument);
-      continue;
-    }
-
-    size_t equals = argument.find('=');
-    const Flag &flag = findFlag(argument.substr(0, equals), flags);
-    bool needsValue =
-        !flag.valueName.empty() && !flag.valueName.starts_with('[');
-    std::string value;
-    if (equals != std::string_view::npos)
-      value = argument.substr(equals + 1);
-    else if (needsValue && index + 1 < arguments.size())
-      value = arguments[++index];
-    if (needsValue && value.empty())
-      failArgument(flag.name, " needs a value: ", flag.valueName);
-    if (flag.valueName.empty() && !value.empty())
-      failArgument(flag.name, " takes no value");
-    withPlace(flag.name, [&] { flag.accept(value); });
+  CLI::App app;
+  app.allow_extras();
+  app.set_version_flag("--version", "Partita " PARTITA_VERSION);
+  std::vector<std::string_view> names;
+  for (const Flag &flag : flags) {
+    addFlag(app, flag);
+    names.push_back(flag.name);
   }
+  try {
+    app.parse(static_cast<int>(arguments.size()), arguments.data());
+  } catch (const CLI::CallForHelp &) {
+    print(concat(usage, "\n", CLI::Formatter().make_groups(&app, {})));
+    return std::nullopt;
+  } catch (const CLI::CallForVersion &version) {
+    print(concat(version.what(), "\n"));
+    return std::nullopt;
+  }
+
+  std::vector<std::string> others = app.remaining();
+  for (const std::string &other : others)
+    if (other.starts_with('-') && other != "-") {
+      std::string name = other.substr(0, other.find('='));
+      std::string suggestion = suggest(name, names);
+      failArgument("unknown flag '", name, "'",
+                   suggestion.empty() ? "; see --help" : suggestion);
+    }
   return others;
 }
 
 int runTool(std::string_view name, const std::function<void()> &body) {
-  std::string message;
+  std::string message = concat(name, ": error: ");
   try {
     body();
     if (std::fflush(stdout) == 0 && !std::ferror(stdout))
       return 0;
-    message = concat("cannot write to standard output: ", std::strerror(errno));
+    message +=
+        concat("cannot write to standard output: ", std::strerror(errno));
+  } catch (const Diagnostics &diagnostics) {
+    message = diagnostics.what();
   } catch (const std::bad_alloc &) {
-    message = "out of memory";
+    message += "out of memory";
   } catch (const std::exception &error) {
-    message = error.what();
+    message += error.what();
   }
-  // The compiler's diagnostics start with their place, where editors expect it.
-  if (message.find("error: ") == std::string::npos)
-    message = concat(name, ": error: ", message);
   if (!message.ends_with('\n'))
     message += '\n';
   std::fflush(stdout);

@@ -23,7 +23,7 @@ using namespace partita::runtime;
 
 /// A flag, given as `--name=value` or `--name value`.
 struct Flag {
-  std::string_view name;
+  std::string name;
   /// Empty if it takes no value; in brackets if the value is optional, and must
   /// then follow "=".
   std::string_view valueName;
@@ -31,11 +31,16 @@ struct Flag {
   std::function<void(const std::string &)> accept;
 };
 
-/// Passes each flag its value, and returns the other arguments. Returns nothing
-/// if it has answered --help or --version.
+/// Passes each flag its value, in their order, and returns the other arguments.
+/// Returns nothing if it has answered --help or --version.
 std::optional<std::vector<std::string>>
 parseCommandLine(std::span<char *const> arguments, std::string_view usage,
                  const std::vector<Flag> &flags);
+
+/// The compiler's errors, which start with their place, as editors expect.
+struct Diagnostics : Error {
+  using Error::Error;
+};
 
 /// Runs a tool's body, prints any error, and returns the exit status.
 int runTool(std::string_view name, const std::function<void()> &body);

@@ -13,7 +13,8 @@ static constexpr std::string_view usage =
     "usage: partita-compile MODEL -o FILE [flags]\n\n"
     "Compiles MODEL, a .mlir file or \"-\", to a program. Given a .ptta, "
     "compiles\n"
-    "its embedded source again, by default with the same target and flags.";
+    "its embedded source again, by default with the same target and flags.\n"
+    "A MAP may be the name of a JSON file.";
 
 /// A program's target, GPU and flags become the defaults. Its CPU does not.
 static void inherit(const Origin &origin, CompileOptions &options) {
@@ -30,10 +31,8 @@ static void compileFile(std::span<char *const> arguments) {
   std::string output;
   std::vector<Flag> flags = {
       {"-o", "FILE", "the program to write",
-       [&](const std::string &value) { output = value; }},
-      {"--target", "TARGET", "host (the default), cuda or sim",
-       [&](const std::string &value) { options.target = value; }}};
-  for (Flag &flag : options.getFlags())
+       [&](const std::string &value) { output = value; }}};
+  for (Flag &flag : options.getFlags("host (the default), cuda or sim"))
     flags.push_back(std::move(flag));
 
   std::optional<std::vector<std::string>> paths =

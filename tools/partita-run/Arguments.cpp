@@ -47,7 +47,6 @@ static Tensor readTensorFile(Earlier earlier, const std::string &path,
                              const std::optional<std::string> &name) {
   Bytes file = readLatest(earlier, path);
   return withPlace(path, [&] {
-    rejectPlaceholder(file.view);
     if (!name && (looksLikeNpy(file.view) || hasExtension(path, ".npy")))
       return parseNpy(file);
     Safetensors tensors(file);

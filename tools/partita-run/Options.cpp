@@ -15,18 +15,12 @@ static constexpr std::string_view usage =
     "Runs functions of MODEL, which is a .mlir file, a .ptta file or \"-\".\n"
     "Each further --function starts another call on the same session, with "
     "the\n"
-    "--input, --output, --symbol, --draw and --trace flags that follow it.";
+    "--input, --output, --symbol, --draw and --trace flags that follow it.\n"
+    "A MAP may be the name of a JSON file.";
 
 static std::vector<Flag> getFlags(RunOptions &options) {
   using Value = const std::string &;
   return {
-      {"--target", "TARGET",
-       "host, cuda or sim; by default cuda if there is a GPU, else host",
-       [&](Value value) {
-         if (value != "host" && value != "cuda" && value != "sim")
-           failArgument("unknown target '", value, "'; use host, cuda or sim");
-         options.compile.target = value;
-       }},
       {"--function", "NAME", "by default the only function, or else main",
        [&](Value value) {
          if (!options.calls.back().function.empty())
@@ -72,7 +66,8 @@ static std::vector<Flag> getFlags(RunOptions &options) {
 std::optional<RunOptions> RunOptions::parse(std::span<char *const> arguments) {
   RunOptions options;
   std::vector<Flag> flags = getFlags(options);
-  for (Flag &flag : options.compile.getFlags())
+  for (Flag &flag : options.compile.getFlags(
+           "host, cuda or sim; by default cuda if there is a GPU, else host"))
     flags.push_back(std::move(flag));
   std::optional<std::vector<std::string>> paths =
       parseCommandLine(arguments, usage, flags);

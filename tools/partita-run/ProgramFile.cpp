@@ -7,6 +7,7 @@
 
 #include "partita-run/ProgramFile.h"
 
+#include "Options/Chips.h"
 #include "Runtime/ProgramReader.h"
 #include "common/Migration.h"
 #include "partita-run/Machine.h"
@@ -25,26 +26,20 @@ static int getCapability(const PartitaGpuInfo &gpu) {
 static bool hasSupportedGpu(int32_t first) {
   try {
     std::vector<PartitaGpuInfo> all = listGpus("cuda");
-    return first >= std::ssize(all) || getCapability(all[first]) >= 80;
+    return first >= std::ssize(all) ||
+           !mlir::partita::chooseChip({getCapability(all[first])}).empty();
   } catch (const Error &) {
     return false;
   }
 }
 
-/// Returns the newest chip that all of `gpus` can run.
+/// If a GPU is too old for any, the runtime says so for the default chip.
 static std::string chooseChip(std::span<const PartitaGpuInfo> all,
                               std::span<const int32_t> gpus) {
-  int oldest = INT32_MAX, newest = 0;
-  for (int32_t gpu : gpus) {
-    oldest = std::min(oldest, getCapability(all[gpu]));
-    newest = std::max(newest, getCapability(all[gpu]));
-  }
-  if (oldest == newest && oldest >= 90)
-    return concat("sm_", oldest, oldest == 90 ? "a" : "");
-  for (int chip : {90, 89, 86})
-    if (chip <= oldest)
-      return concat("sm_", chip);
-  return "sm_80";
+  std::vector<int32_t> capabilities;
+  for (int32_t gpu : gpus)
+    capabilities.push_back(getCapability(all[gpu]));
+  return mlir::partita::chooseChip(capabilities);
 }
 
 /// Returns those of the `offered` GPUs that a program runs on.
@@ -116,10 +111,8 @@ Bytes readProgramFile(const RunOptions &options) {
       failArgument(
           name,
           " is compiled already; pass flags that change it to partita-compile");
-    uint32_t version = withPlace(name, [&] {
-      rejectPlaceholder(file.view);
-      return readFormatVersion(file.view);
-    });
+    uint32_t version =
+        withPlace(name, [&] { return readFormatVersion(file.view); });
     if (version >= format::formatVersion)
       return file;
     Origin origin(file, name);

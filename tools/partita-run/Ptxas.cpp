@@ -7,8 +7,7 @@
 
 #include "partita-run/Ptxas.h"
 
-#include "Runtime/Installation.h"
-
+#include "Base/Ptxas.h"
 #include "common/Files.h"
 #include "common/Tool.h"
 
@@ -20,17 +19,7 @@
 namespace partita::tools {
 
 std::optional<std::string> findPtxas() {
-  std::string folders;
-  if (const char *home = std::getenv("CUDA_HOME"))
-    folders = concat(home, "/bin");
-  else if (const char *path = std::getenv("PATH"))
-    folders = concat(path, ":/usr/local/cuda/bin:",
-                     findBesideRuntime("../../nvidia/cu13/bin"));
-  for (std::string_view folder : split(folders, ":"))
-    if (std::string path = concat(folder, "/ptxas");
-        access(path.c_str(), X_OK) == 0)
-      return path;
-  return std::nullopt;
+  return partita_base::findPtxas(reinterpret_cast<void *>(partitaProgramLoad));
 }
 
 std::optional<std::string> runPtxas(const std::string &ptxas,

@@ -14,8 +14,7 @@
 
 namespace partita::tools {
 
-/// Looks where the compiler does: under CUDA_HOME if that is set, or else on
-/// the PATH and in /usr/local/cuda.
+/// The one that the compiler uses.
 std::optional<std::string> findPtxas();
 
 /// Runs `ptxas` with `input` on its standard input, and returns what it

@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Base/Ptxas.h"
 #include "Codegen/Cuda/Passes.h"
 #include "Codegen/Cuda/Ptx.h"
 #include "Codegen/Cuda/Toolkit.h"
@@ -50,7 +51,7 @@ struct EmitBinaries final
     for (auto source : module.getOps<gpu::GPUModuleOp>())
       binaries.push_back({source, {}, {}});
 
-    std::optional<std::string> ptxas = cuda::findPtxas();
+    std::optional<std::string> ptxas = partita_base::findPtxas();
     auto compile = [&](Binary &binary) { return emit(binary, ptxas); };
     if (failed(failableParallelForEach(&getContext(), binaries, compile)))
       return signalPassFailure();

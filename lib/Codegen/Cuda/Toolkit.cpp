@@ -7,16 +7,14 @@
 
 #include "Codegen/Cuda/Toolkit.h"
 
+#include "Base/Ptxas.h"
 #include "Codegen/Cuda/Ptx.h"
 #include "mlir/IR/Diagnostics.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
-#include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
-
-#include <dlfcn.h>
 
 using namespace mlir;
 using namespace mlir::partita;
@@ -26,23 +24,8 @@ static std::optional<std::string> ifExists(const Twine &path) {
   return fs::exists(path) ? std::optional(path.str()) : std::nullopt;
 }
 
-std::optional<std::string> cuda::findPtxas() {
-  if (auto home = llvm::sys::Process::GetEnv("CUDA_HOME"))
-    return ifExists(*home + "/bin/ptxas");
-  if (auto path = llvm::sys::findProgramByName("ptxas"))
-    return *path;
-  if (auto path = ifExists("/usr/local/cuda/bin/ptxas"))
-    return path;
-  // NVIDIA's wheel, if this library is in a wheel beside it.
-  Dl_info library{};
-  if (!dladdr(reinterpret_cast<void *>(&findPtxas), &library))
-    return std::nullopt;
-  return ifExists(llvm::sys::path::parent_path(library.dli_fname) +
-                  "/../../nvidia/cu13/bin/ptxas");
-}
-
 std::optional<std::string> cuda::findLibdevice() {
-  std::optional<std::string> ptxas = findPtxas();
+  std::optional<std::string> ptxas = partita_base::findPtxas();
   SmallString<128> path;
   if (!ptxas || fs::real_path(*ptxas, path))
     return std::nullopt;

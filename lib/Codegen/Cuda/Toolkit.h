@@ -15,11 +15,7 @@
 
 namespace mlir::partita::cuda {
 
-/// Returns the path of `ptxas`: that of the toolkit which `CUDA_HOME` names if
-/// it is set, and otherwise the one on the `PATH` or in /usr/local/cuda.
-std::optional<std::string> findPtxas();
-
-/// Returns the path of the libdevice that belongs with `findPtxas()`.
+/// Returns the path of the libdevice that belongs with the `ptxas` in use.
 std::optional<std::string> findLibdevice();
 
 struct Cubin {

@@ -15,35 +15,11 @@
 
 #include "Dialect/Place/Transforms/DeviceMap.h"
 #include "Pipelines/Plan/Measure.h"
+#include "Support/DiagnosticCodes.h"
 #include "mlir/IR/Builders.h"
 
 using namespace mlir;
 using namespace mlir::partita;
-
-std::optional<Strategy> partita::parseStrategy(StringRef deviceMap) {
-  return llvm::StringSwitch<std::optional<Strategy>>(deviceMap.trim().trim('"'))
-      .Cases({"auto", "balanced"}, Strategy::Balanced)
-      .Case("balanced_low_0", Strategy::BalancedLow0)
-      .Case("sequential", Strategy::Sequential)
-      .Default(std::nullopt);
-}
-
-/// Marks the error of a model that does not fit.
-constexpr StringLiteral kDoesNotFit = "does not fit";
-
-bool partita::saysDoesNotFit(Diagnostic &diagnostic) {
-  return llvm::any_of(diagnostic.getMetadata(), [](DiagnosticArgument &mark) {
-    return mark.getKind() ==
-               DiagnosticArgument::DiagnosticArgumentKind::String &&
-           mark.getAsString() == kDoesNotFit;
-  });
-}
-
-static InFlightDiagnostic emitDoesNotFit(Location loc) {
-  InFlightDiagnostic error = emitError(loc);
-  error.getUnderlyingDiagnostic()->getMetadata().emplace_back(kDoesNotFit);
-  return error;
-}
 
 static std::string explain(bool isTrained, int64_t pinnedBytes) {
   if (isTrained)
@@ -117,7 +93,7 @@ LogicalResult partita::planDeviceMap(ModuleOp module, Strategy strategy,
     }
   }
   if (stages.empty())
-    return emitDoesNotFit(module.getLoc())
+    return emitCodedError(module.getLoc(), DiagnosticCode::DoesNotFit)
            << "max-memory leaves no device any memory";
 
   OwningOpRef<ModuleOp> pins = ModuleOp::create(module.getLoc());
@@ -181,7 +157,7 @@ LogicalResult partita::planDeviceMap(ModuleOp module, Strategy strategy,
         if (excess <= 0)
           continue;
         if (isOverfull || weights[at] == 0)
-          return emitDoesNotFit(module.getLoc())
+          return emitCodedError(module.getLoc(), DiagnosticCode::DoesNotFit)
                  << explain(isOverfull, pinned[at]) << ", gpu " << device
                  << " needs " << peaks->lookup(device) << " bytes, which is "
                  << excess << " more than its limit of " << getLimit(device);

@@ -13,18 +13,12 @@
 
 namespace mlir::partita {
 
-/// The strategy that a `device-map` option names, if it names one.
-std::optional<Strategy> parseStrategy(StringRef deviceMap);
-
 /// Gives `module`, which has been through the graph phase, a device map under
 /// which no device needs more than `options` allow. The weights and globals of
 /// all functions stay on their devices throughout, and calls take turns with
 /// the rest.
 LogicalResult planDeviceMap(ModuleOp module, Strategy strategy,
                             const PipelineOptions &options);
-
-/// Whether `diagnostic` is the planner's error that no map keeps to the limits.
-bool saysDoesNotFit(Diagnostic &diagnostic);
 
 } // namespace mlir::partita
 

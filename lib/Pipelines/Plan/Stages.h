@@ -8,13 +8,12 @@
 #ifndef PARTITA_LIB_PIPELINES_PLAN_STAGES_H
 #define PARTITA_LIB_PIPELINES_PLAN_STAGES_H
 
+#include "Options/MapSyntax.h"
 #include "Pipelines/Plan/Units.h"
 
 namespace mlir::partita {
 
 /// The strategies that accelerate names.
-enum class Strategy { Balanced, BalancedLow0, Sequential };
-
 struct Assignment {
   int64_t stage;
   bool isOffloaded;

@@ -12,7 +12,6 @@
 #include <array>
 #include <cstring>
 #include <filesystem>
-#include <iconv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -65,39 +64,6 @@ Bytes readFile(const std::string &path) {
       std::shared_ptr<void>(data, [size](void *data) { munmap(data, size); }),
       {static_cast<const char *>(data), size},
       /*isMapped=*/true};
-}
-
-Bytes decodeText(const Bytes &bytes) {
-  if (bytes.view.starts_with("\xef\xbb\xbf"))
-    return bytes.slice(3);
-  if (!bytes.view.starts_with("\xff\xfe") &&
-      !bytes.view.starts_with("\xfe\xff"))
-    return bytes;
-
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (converter == reinterpret_cast<iconv_t>(-1))
-    failArgument(
-        "it is UTF-16, which this system cannot convert; save it as UTF-8");
-  std::string text(2 * bytes.view.size(), '\0');
-  char *input = const_cast<char *>(bytes.view.data()), *output = text.data();
-  size_t inputLeft = bytes.view.size(), outputLeft = text.size();
-  iconv(converter, &input, &inputLeft, &output, &outputLeft);
-  iconv_close(converter);
-  if (inputLeft)
-    failArgument("it starts as UTF-16, but is invalid at byte ",
-                 bytes.view.size() - inputLeft);
-  text.resize(text.size() - outputLeft);
-  return Bytes::own(std::move(text));
-}
-
-void rejectPlaceholder(std::string_view bytes) {
-  if (bytes.empty())
-    failArgument("it is empty");
-  if (bytes.starts_with("version https://git-lfs"))
-    failArgument("it is a Git LFS pointer; run 'git lfs pull'");
-  if (bytes.starts_with("<!DOCTYPE") || bytes.starts_with("<!doctype") ||
-      bytes.starts_with("<html"))
-    failArgument("it is a web page; download the file itself");
 }
 
 } // namespace partita::runtime

@@ -36,13 +36,6 @@ bool hasExtension(const std::string &path, const char *extension);
 /// Maps a file, or reads a pipe. "-" is standard input.
 Bytes readFile(const std::string &path);
 
-/// Drops a byte-order mark, and converts UTF-16, as Windows saves it, to UTF-8.
-Bytes decodeText(const Bytes &bytes);
-
-/// Throws if `bytes` is empty, or is what git or a web server leaves in the
-/// place of a file that was never downloaded.
-void rejectPlaceholder(std::string_view bytes);
-
 using File = std::unique_ptr<FILE, int (*)(FILE *)>;
 
 /// Throws "PATH: cannot ACTION it", with the system's reason.

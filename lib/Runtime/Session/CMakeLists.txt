@@ -1,18 +1,14 @@
-find_package(nlohmann_json 3 REQUIRED)
-
 # The readers of files, which the tools use too.
 add_library(PartitaCheckpoints STATIC
   Bytes.cpp
   Checkpoint.cpp
-  Json.cpp
   Part.cpp
   QuantizedWeights.cpp
   Safetensors.cpp
   Suggestion.cpp)
 target_compile_features(PartitaCheckpoints PUBLIC cxx_std_20)
 target_compile_options(PartitaCheckpoints PRIVATE $<$<CONFIG:Release>:-O1>)
-target_include_directories(PartitaCheckpoints PUBLIC ${PROJECT_SOURCE_DIR}/lib)
-target_link_libraries(PartitaCheckpoints PUBLIC nlohmann_json::nlohmann_json)
+target_link_libraries(PartitaCheckpoints PUBLIC PartitaBase)
 
 target_sources(PartitaRuntime PRIVATE
   Boundary.cpp NamedWeights.cpp Session.cpp SessionAPI.cpp Variable.cpp)

@@ -56,8 +56,7 @@ void Checkpoint::addName(const std::string &name, const std::string &path) {
 void Checkpoint::addIndex(const std::string &path) {
   Bytes file = readFile(path);
   withPlace(path, [&] {
-    rejectPlaceholder(file.view);
-    nlohmann::json index = parseJson(decodeText(file).view);
+    nlohmann::json index = parseJson(file.view);
     auto shards = index.find("weight_map");
     if (shards == index.end() || !shards->is_object())
       failArgument(

@@ -1,4 +1,4 @@
-//===- Json.h - Parses JSON with limits -----------------------------------===//
+//===- Json.h - Parses JSON, or throws ------------------------------------===//
 //
 // Part of Partita, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
@@ -8,13 +8,19 @@
 #ifndef PARTITA_LIB_RUNTIME_SESSION_JSON_H
 #define PARTITA_LIB_RUNTIME_SESSION_JSON_H
 
+#include "Base/Json.h"
+#include "Runtime/Error.h"
+
 #include <nlohmann/json.hpp>
-#include <string_view>
 
 namespace partita::runtime {
 
-/// Throws an error that gives the line and column.
-nlohmann::json parseJson(std::string_view text);
+inline nlohmann::json parseJson(std::string_view bytes) {
+  auto json = partita_base::parseJson<nlohmann::json>(bytes);
+  if (!json)
+    failArgument(json.getFailure().message);
+  return std::move(*json);
+}
 
 } // namespace partita::runtime
 

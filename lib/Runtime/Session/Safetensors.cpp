@@ -30,16 +30,19 @@ static std::vector<int64_t> getSizes(const json &entry, const char *key) {
   return list->get<std::vector<int64_t>>();
 }
 
+/// Shows what a file is instead, such as a web page or a Git LFS pointer.
+static std::string describeStart(std::string_view file) {
+  std::string start(file.substr(0, 24));
+  std::ranges::replace_if(
+      start, [](char c) { return c < ' ' || c > '~'; }, '.');
+  return file.empty() ? "it is empty" : concat("it starts with '", start, "'");
+}
+
 /// Returns the size of the header, which follows its own 8-byte length.
 static uint64_t readHeaderSize(std::string_view file) {
-  rejectPlaceholder(file);
-  if (file.starts_with("PK\3\4") && file.find('{') != sizeof(uint64_t))
-    failArgument("it is a zip archive, such as a .npz file or PyTorch's .bin; "
-                 "save it as "
-                 "safetensors");
   uint64_t size = 0;
   if (file.size() <= sizeof(size) || file[sizeof(size)] != '{')
-    failArgument("it is not a safetensors file");
+    failArgument("it is not a safetensors file: ", describeStart(file));
   std::memcpy(&size, file.data(), sizeof(size));
   if (size > file.size() - sizeof(size))
     failArgument("it ends inside its header");

@@ -19,7 +19,6 @@ PartitaError *partitaProgramLoadFile(const char *path,
     require(program, "program") = nullptr;
     Bytes file = readFile(&require(path, "path"));
     withPlace(path, [&] {
-      rejectPlaceholder(file.view);
       *program = new PartitaProgram{std::make_shared<Program>(file.view)};
     });
   });

@@ -7,10 +7,11 @@
 
 #include "Simulator/Support/Config.h"
 
+#include "Base/ByteSize.h"
+#include "Base/Text.h"
 #include "Simulator/Support/Fault.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 #include <utility>
 
@@ -53,17 +54,20 @@ static bool readSwitch(const char *name, const char *fallback) {
 }
 
 static uint64_t readNumber(const char *name, const char *fallback,
-                           uint64_t maximum,
-                           Choices<uint64_t> units = {{"", 1}}) {
+                           int64_t maximum) {
   std::string_view text = readText(name, fallback);
-  uint64_t value = 0;
-  auto [rest, error] =
-      std::from_chars(text.data(), text.data() + text.size(), value);
-  for (auto [unit, scale] : units)
-    if (error == std::errc() && unit == rest && value <= maximum / scale)
-      return value * scale;
+  if (auto value = partita_base::parseInteger(text, 0, maximum))
+    return *value;
   fail(Status::InvalidValue, name, " is '", text,
        "', but must be a whole number up to ", maximum, ", such as ", fallback);
+}
+
+static uint64_t readSize(const char *name, const char *fallback) {
+  std::string_view text = readText(name, fallback);
+  if (std::optional<int64_t> bytes = partita_base::parseByteSize(text))
+    return *bytes;
+  fail(Status::InvalidValue, name, " is '", text,
+       "', but must be a size such as ", fallback);
 }
 
 /// The last of the list goes for the remaining devices too.
@@ -88,13 +92,11 @@ static std::vector<Chip> readChips(unsigned devices) {
 }
 
 Config Config::fromEnvironment() {
-  constexpr uint64_t huge = uint64_t(1) << 60;
+  constexpr int64_t huge = int64_t(1) << 60;
   Config config;
   config.devices = readNumber("PARTITA_SIM_DEVICES", "2", 64);
   config.chips = readChips(config.devices);
-  config.memoryBytes = readNumber(
-      "PARTITA_SIM_MEMORY", "24GiB", huge,
-      {{"", 1}, {"KiB", 1 << 10}, {"MiB", 1 << 20}, {"GiB", 1 << 30}});
+  config.memoryBytes = readSize("PARTITA_SIM_MEMORY", "24GiB");
   config.peerAccess =
       readChoice<PeerAccess>("PARTITA_SIM_PEER", "on",
                              {{"on", PeerAccess::On},

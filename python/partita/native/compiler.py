@@ -2,23 +2,22 @@
 
 import ctypes
 import functools
-import itertools
 import json
-import os
 import re
 import shlex
-import shutil
 import tempfile
-from collections.abc import Mapping
-from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from collections.abc import Iterable, Mapping
+from ctypes import POINTER, c_char_p, c_int, c_int32, c_size_t, c_void_p
 
 from partita.errors import Error, warn
 from partita.native.cache import DiskCache, Kind
 from partita.native.library import load_library
 from partita.progress import showing_progress
 
-_WARNING = 1
-_DOES_NOT_FIT = 2
+_REMARK = 2
+_DOES_NOT_FIT, _BAD_OPTION = 2, 3
+_UNKNOWN_KEY = 1
+_TextHandler = ctypes.CFUNCTYPE(None, c_char_p, c_void_p)
 _DiagnosticHandler = ctypes.CFUNCTYPE(None, c_int, c_char_p, c_char_p, c_void_p)
 
 
@@ -31,6 +30,7 @@ def _library() -> ctypes.CDLL:
     handle = c_void_p
     options = POINTER(c_char_p)
     arguments = [c_char_p, c_size_t, c_char_p, options, c_size_t, _DiagnosticHandler, c_void_p]
+    answer = [_TextHandler, c_void_p]
     return load_library(
         "PartitaCompiler",
         {
@@ -40,19 +40,40 @@ def _library() -> ctypes.CDLL:
             "partitaCompilationGetErrorCode": (c_int, [handle]),
             "partitaCompilationGetError": (c_char_p, [handle]),
             "partitaCompilationGetProgram": (c_void_p, [handle, POINTER(c_size_t)]),
+            "partitaCompilationGetDiagnosticCode": (c_int, [handle, c_size_t]),
             "partitaCompilationDestroy": (None, [handle]),
+            "partitaReadOption": (c_int, [c_char_p, c_char_p, *answer]),
+            "partitaChooseChip": (c_int, [POINTER(c_int32), c_size_t, *answer]),
+            "partitaDescribeCompiler": (c_int, answer),
         },
     )
 
 
-@functools.cache
+def _ask(query: str, *arguments: object, subject: str = "the compiler's answer") -> str:
+    """Calls a function that answers at once, without the worker and so without LLVM."""
+    answers: list[bytes] = []
+    handler = _TextHandler(lambda text, _: answers.append(text))
+    failed = getattr(_library(), query)(*arguments, handler, None)
+    answer = answers[0].decode(errors="replace")
+    if failed:
+        raise Error(f"{subject} {answer}")
+    return answer
+
+
+def read_option(keyword: str, value: str) -> str:
+    """Checks an option, named as in Python, and returns its value in the normal spelling."""
+    name = keyword.replace("_", "-").encode()
+    return _ask("partitaReadOption", name, value.encode(errors="replace"), subject=keyword)
+
+
+def choose_chip(capabilities: Iterable[tuple[int, int]]) -> str:
+    """The newest chip whose code runs on all these GPUs; empty if one is too old for any."""
+    numbers = [10 * major + minor for major, minor in capabilities]
+    return _ask("partitaChooseChip", (c_int32 * len(numbers))(*numbers), len(numbers))
+
+
 def _describe_compiler() -> str:
-    """What a program depends on besides its source and options: this build, and this CPU."""
-    library = os.stat(os.path.join(os.path.dirname(_library()._name), "libPartitaCore.so"))
-    with open("/proc/cpuinfo") as description:
-        first = itertools.takewhile(str.strip, description)
-        cpu = [line for line in first if line.startswith(("model", "flags", "Features", "CPU"))]
-    return repr((library.st_size, library.st_mtime_ns, cpu))
+    return _ask("partitaDescribeCompiler")
 
 
 def compile_mlir(text: str, options: Mapping[str, str]) -> bytes:
@@ -67,8 +88,7 @@ def plan_mlir(text: str, options: Mapping[str, str]) -> dict[str, int | str]:
 
 
 def _remembered(entry_point: str, text: str, options: Mapping[str, str]) -> bytes:
-    toolkit = os.environ.get("CUDA_HOME") or shutil.which("ptxas")
-    key = repr((entry_point, _describe_compiler(), toolkit, sorted(options.items()), text)).encode()
+    key = repr((entry_point, _describe_compiler(), sorted(options.items()), text)).encode()
     cache = DiskCache()
     if entry := cache.load(key):
         listed, _, program = entry.partition(b"\n")
@@ -95,12 +115,11 @@ def _compile(
 ) -> tuple[bytes, list[str]]:
     library = _library()
     settings = (c_char_p * len(options))(*(f"{k}={v}".encode() for k, v in options.items()))
-    warnings: list[str] = []
+    diagnostics: list[str] = []
 
     def collect(severity: int, place: bytes, message: bytes, _: int) -> None:
-        # Keys are checked against the whole model, of which a program may be only a part.
-        if severity == _WARNING and b"names nothing in the program" not in message:
-            warnings.append(b": ".join(filter(None, (place, message))).decode(errors="replace"))
+        parts = (place, b"remark" * (severity == _REMARK), message)
+        diagnostics.append(b": ".join(filter(None, parts)).decode(errors="replace"))
 
     compilation = getattr(library, entry_point)(
         source,
@@ -114,9 +133,16 @@ def _compile(
     try:
         if (error := library.partitaCompilationGetError(compilation)) is not None:
             message = error.decode(errors="replace").rstrip()
-            if library.partitaCompilationGetErrorCode(compilation) == _DOES_NOT_FIT:
-                raise DoesNotFit(message)
+            code = library.partitaCompilationGetErrorCode(compilation)
+            if code in (_DOES_NOT_FIT, _BAD_OPTION):
+                raise DoesNotFit(message) if code == _DOES_NOT_FIT else Error(message)
             raise Error(f"{message}\n{_save_reproducer(source, options)}")
+        # Keys are checked against the whole model, of which a program may be only a part.
+        warnings = [
+            text
+            for index, text in enumerate(diagnostics)
+            if library.partitaCompilationGetDiagnosticCode(compilation, index) != _UNKNOWN_KEY
+        ]
         if (planned := library.partitaCompilationGetMap(compilation)) is not None:
             return planned, warnings
         size = c_size_t()
@@ -132,9 +158,6 @@ def _save_reproducer(source: bytes, options: Mapping[str, str]) -> str:
             file.write(source)
     except OSError as error:
         return f"The program could not be saved: {error}"
-    settings = " ".join(
-        f"{key}={value}" if value.isidentifier() or value.isdigit() else f"{key}='{value}'"
-        for key, value in options.items()
-    )
+    settings = " ".join(f"{key}={value}" for key, value in options.items() if key != "remarks")
     command = shlex.join(["partita-opt", file.name, f"--partita-pipeline={settings}"])
     return f"To repeat this compilation: {command}"

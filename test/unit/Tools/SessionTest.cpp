@@ -124,8 +124,8 @@ protected:
             const PartitaAllocator *allocator = nullptr) {
     CompileOptions options;
     options.target = GetParam();
-    options.tensorParallel = source == sharded ? 2 : 1;
-    options.freeze = true;
+    options.given = {{"tensor-parallel", source == sharded ? "2" : "1"},
+                     {"freeze", "true"}};
     Bytes file = compile({nullptr, source}, "test", options).program;
     check(partitaProgramLoad(file.view.data(), file.view.size(), &program));
     std::array limits = {limit, limit};

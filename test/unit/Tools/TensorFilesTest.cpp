@@ -176,7 +176,8 @@ TEST(Safetensors, NamesDamage) {
   EXPECT_TRUE(make("F32", "[1", "[0, 4]")
                   .starts_with("invalid JSON: parse error at line 1"));
   EXPECT_EQ(showSafetensors("version https://git-lfs.github.com/spec/v1"),
-            "it is a Git LFS pointer; run 'git lfs pull'");
+            "it is not a safetensors file: it starts with 'version "
+            "https://git-lfs.'");
 }
 
 /// What is written reads back, and a damaged copy gives a tensor or an `Error`.

@@ -11,4 +11,4 @@ add_partita_library(PartitaPlaceTransforms
   Shard.cpp
   SourceSplits.cpp
   Splits.cpp
-  LINK_LIBS PartitaTransforms)
+  LINK_LIBS PartitaOptions PartitaTransforms)

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Dialect/Place/Transforms/DeviceMap.h"
+#include "Support/DiagnosticCodes.h"
 #include "Support/Locations.h"
 #include "partita/Dialect/Partita/IR/Partita.h"
 #include "partita/Dialect/Place/Transforms/Passes.h"
@@ -41,6 +42,7 @@ static void warnOfUnknownKeys(DeviceMapOp map, ModuleOp module) {
     InFlightDiagnostic warning = emitWarning(map.getLoc())
                                  << "the device map's key \"" << key
                                  << "\" names nothing in the program";
+    setCode(warning, DiagnosticCode::UnknownKey);
     if (!names.empty())
       warning << "; the nearest name is \""
               << *llvm::min_element(names,

@@ -44,13 +44,10 @@ private:
 DeviceMapOp replaceDeviceMap(ModuleOp module, ArrayRef<Attribute> keys,
                              ArrayRef<Attribute> devices, Location loc);
 
-/// The same, from JSON: an object from names to devices, one device for all, or
-/// an object with either under "device_map" or "hf_device_map". A device is 1,
-/// "1", "cuda:1", "cpu:1", "cpu", "disk", or "offload:1" for weights that rest
-/// on the host and are used on that device.
+/// The same, from JSON that `parseDeviceMap` reads.
 LogicalResult replaceDeviceMap(ModuleOp module, StringRef json);
 
-/// The module's map as such an object, with a key for each of `weights` too.
+/// The module's map as a JSON object, with a key for each of `weights` too.
 /// Those that the map does not cover are offloaded.
 std::string writeDeviceMap(ModuleOp module, ArrayRef<StringAttr> weights);
 
