@@ -19,7 +19,7 @@ from utils.workers import isolated_map
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "int64": torch.int64}
 # The table replaces this section of a page, which is the last.
 _HEADING = "## Entries\n"
-_PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+_PAGE = Path(__file__).parents[1] / "docs" / "operator-list.md"
 
 
 def _cause(reason: str) -> str:
@@ -73,7 +73,7 @@ def main(argv: Sequence[str]) -> int:
     add("--samples", type=int, default=SAMPLES, help=f"for each entry (default: {SAMPLES})")
     add("--every", type=int, default=1, metavar="N", help="run only every Nth entry")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="default: every core")
-    add("--table", type=Path, help="the page for the table (a plain run: docs/operators.md)")
+    add("--table", type=Path, help="the page for the table (a plain run: docs/operator-list.md)")
     add("--verbose", action="store_true", help="also say why each refused entry was")
     arguments = parser.parse_args(argv)
     dtype = DTYPES[arguments.dtype]
