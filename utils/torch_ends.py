@@ -34,7 +34,7 @@ def installed(version: str) -> Path:
 def passes(version: str, arguments: list[str]) -> bool:
     path = os.pathsep.join([str(installed(version)), os.environ.get("PYTHONPATH", "")])
     environment = {"PARTITA_TEST_TARGETS": "host", **os.environ, "PYTHONPATH": path}
-    chosen = arguments or [str(ROOT / "test" / "python" / test) for test in SAMPLE]
+    chosen = arguments or ["--exhaustive", *(f"{ROOT}/test/python/{test}" for test in SAMPLE)]
     print(f"PyTorch {version}", flush=True)
     return not subprocess.call([sys.executable, "-m", "pytest", "-q", *chosen], env=environment)
 

@@ -134,22 +134,30 @@ def test_no_source_outside_the_table_patches():
     assert not found - {"torch.compiler._is_compiling_flag", "counters['aot_autograd']['total']"}
 
 
-FIRST_TRACE = """
+IMPORT = """
 import accelerate, torch, partita
 from partita import patches
-assert not patches._installed
-assert accelerate.hooks.AlignDevicesHook.pre_forward.__code__.co_filename.count("partita/") == 0
+assert not patches._installed and "partita" in torch.compiler.list_backends()
 assert accelerate.utils.DynamoBackend("PARTITA")
-model, x = accelerate.cpu_offload(torch.nn.Sequential(torch.nn.Linear(2, 2)), "cpu"), torch.ones(2)
-compiled = torch.compile(model, backend="partita", fullgraph=True, options={"target": "host"})
-with torch.no_grad():
-    torch.testing.assert_close(compiled(x), model(x))
+import test_patches
+assert not test_patches.places_of_our_functions()
 """
 
 
-def test_importing_installs_nothing_and_the_first_trace_has_everything():
-    script = f"import sys; sys.path.insert(0, {str(PACKAGE.parent)!r}){FIRST_TRACE}"
-    subprocess.run([sys.executable, "-c", script], check=True)
+@pytest.mark.exhaustive
+def test_importing_only_registers_the_name():
+    paths = [str(PACKAGE.parent), str(Path(__file__).parent)]
+    subprocess.run(
+        [sys.executable, "-c", f"import sys; sys.path[:0] = {paths}{IMPORT}"], check=True
+    )
+
+
+@torch.no_grad()
+def test_the_back_ends_first_trace_has_the_patches(monkeypatch):
+    patches.uninstall()
+    monkeypatch.delitem(torch._dynamo.backends.registry._COMPILER_FNS, "partita", raising=False)
+    model, x = accelerate.cpu_offload(mlp(1), "cpu"), torch.ones(2, 8)
+    assert_matches(named(model)(x), model(x))
 
 
 # All or none.

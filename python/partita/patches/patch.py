@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from partita.patches.changes import Change
+from partita.patches.changes import Change, Missing, find
 from partita.patches.versions import release
 
 
@@ -33,17 +33,25 @@ class Patch:
         reason: str,
         *changes: Change,
         library: str = "torch",
+        only_with: str | None = None,
         before: str | None = None,
     ) -> None:
         """
         Args:
             reason: What would go wrong without it.
             library: A module that something else must have imported.
+            only_with: What it must also find, where only some of the library's releases have it.
             before: The first release of PyTorch that does not need it.
         """
         self.when, self.reason, self.changes, self.library = when, reason, changes, library
+        self._only_with = only_with
         self.is_needed = before is None or release(torch.__version__) < release(before)
 
     @property
     def applies(self) -> bool:
-        return self.is_needed and self.library in sys.modules
+        if not self.is_needed or sys.modules.get(self.library) is None:
+            return False
+        try:
+            return self._only_with is None or find(self._only_with) is not None
+        except Missing:
+            return False

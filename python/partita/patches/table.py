@@ -248,6 +248,7 @@ TABLE = {
         "the gradient of transformers' grouped product loops over the experts in Python",
         Kernel("transformers.grouped_mm_fallback.default", experts.grouped_mm, _AUTOGRAD),
         library="transformers.integrations.moe",
+        only_with="torch:ops.transformers.grouped_mm_fallback",
     ),
     "one_hot": Patch(
         When.AOT,
