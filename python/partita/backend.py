@@ -1,7 +1,8 @@
 """The back end of `torch.compile`."""
 
+import functools
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -12,6 +13,7 @@ from partita import patches
 from partita.adapters import accelerate, ddp
 from partita.capture import dynamo, input_gradients, spreading
 from partita.capture.aot import Compiled, compile_graph
+from partita.capture.interior import Interior
 from partita.capture.naming import ModelNames
 from partita.capture.overlap import dispatch_on_overlap
 from partita.device_map import check_against_model, look_up, main_device, named_weights
@@ -22,6 +24,8 @@ from partita.execution.lowering import GraphLowering
 from partita.execution.plan import UnsupportedOp, list_unsupported
 from partita.execution.residence import move_weight
 from partita.options import Options
+from partita.recording.linking import Linked
+from partita.recording.running import compile_linked
 
 # Marks a model, and its copies, whose weights are on GPUs only because Partita moved them.
 _PLACED = "_partita_placed"
@@ -32,6 +36,8 @@ class Backend:
 
     demand = "strict=True"
     """How an error words the reason that everything must be one compiled graph."""
+    differentiated: Collection[int] | None = None
+    """The results of a recording that get gradients, if not all that can."""
 
     def __init__(
         self, options: Options, model: nn.Module | None = None, whole_calls: bool = False
@@ -120,9 +126,7 @@ class Backend:
         if batch is not None:
             dynamo.share_sizes(graph.graph, batch)
 
-        def lowering_for(values: Sequence[Any]) -> GraphLowering:
-            return GraphLowering(values, batch, names, self._compiler, self._on_unsupported)
-
+        lowering_for = functools.partial(self.lowering_for, names, batch)
         restored = input_gradients.results_to_restore(graph.graph)
         moves = self._compiler.residence.moves_weights
         for_the_cpu = spreading.results_for_the_cpu(graph.graph) if moves else set()
@@ -157,18 +161,48 @@ class Backend:
             with dynamo.fakes_on(device):
                 result = compile_graph(graph, values, lowering, in_place)
             self._move_weights(lowering, real)
-            self.history.compilations += 1
+            self.count_graph()
             return result
 
         return dispatch_on_overlap(graph, inputs, compile_for)
 
-    def _find_names(self, owners: Collection[dynamo.Owner], inputs: Sequence[Any]) -> ModelNames:
-        model = self._model()
-        if model is None and not self._whole_calls:
-            model = dynamo.compiled_module_on_stack()
+    def prepare_recording(self) -> None:
+        if (model := self._model()) is not None:
+            accelerate.offloaded_weights(model)
+
+    def lowering_for(
+        self, names: ModelNames, batch: int | None, inputs: Sequence[Any]
+    ) -> GraphLowering:
+        return GraphLowering(inputs, batch, names, self._compiler, self._on_unsupported)
+
+    def compile_linked(
+        self,
+        linked: Linked,
+        inputs: Sequence[Any],
+        names: ModelNames,
+        lowering_for: Callable[[Sequence[Any]], GraphLowering],
+        inner: dict[int, Interior],
+    ) -> tuple[Compiled, Callable[[ModelNames, Sequence[Any]], None]]:
+        """Also returns what brings the weights among such inputs to their homes."""
+        lowering = lowering_for(inputs)
+
+        def settle(names: ModelNames, inputs: Sequence[Any]) -> None:
+            self._compiler.residence.know(names.tensors)
+            self._move_weights(lowering, inputs)
+
+        return compile_linked(linked, lowering, self.options.microbatches == 1, inner), settle
+
+    def count_graph(self) -> None:
+        self.history.compilations += 1
+
+    def names_of(
+        self, owners: Iterable[nn.Module], inputs: Sequence[Any], model: nn.Module | None = None
+    ) -> ModelNames:
+        """`owners` are the modules through which a graph has reached its inputs."""
+        model = self._model() if model is None else model
         models = [] if model is None else [model]
         inside = {id(module) for root in models for module in root.modules()}
-        models += [owner.module for owner in owners if id(owner.module) not in inside]
+        models += [owner for owner in owners if id(owner) not in inside]
         if models and not self._checked:
             self._check_model(models[0])
             self._checked = True
@@ -180,6 +214,13 @@ class Backend:
         elif not names.device_map and self.options.strategy is None:
             names.device_map |= self._default_map
         self.options.check_devices_exist(names.device_map)
+        return names
+
+    def _find_names(self, owners: Collection[dynamo.Owner], inputs: Sequence[Any]) -> ModelNames:
+        model = self._model()
+        if model is None and not self._whole_calls:
+            model = dynamo.compiled_module_on_stack()
+        names = self.names_of((owner.module for owner in owners), inputs, model)
         # After a graph break, like layers would share a graph, and with it one placement.
         options, is_spread = self.options, len(set(names.device_map.values())) > 1
         is_spread |= options.tensor_parallel > 1

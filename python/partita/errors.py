@@ -1,5 +1,6 @@
 """What Partita raises and warns."""
 
+import dis
 import warnings
 
 
@@ -9,7 +10,7 @@ class Error(RuntimeError):
     __module__ = "partita"
 
 
-# What a model or PyTorch raises over an input that does not fit. Each stays catchable as itself.
+# What PyTorch raises over an input that does not fit. Each stays catchable as itself.
 _RESTATED: dict[type, type] = {
     kind: type(kind.__name__, (Error, kind), {"__module__": "partita"})
     for kind in (ValueError, TypeError, IndexError)
@@ -19,7 +20,20 @@ _RESTATED[RuntimeError] = Error
 
 def restated(error: Exception) -> Exception | None:
     kind = _RESTATED.get(type(error))
-    return kind(*error.args) if kind else None
+    return kind(*error.args) if kind and not is_the_models_own(error) else None
+
+
+def is_the_models_own(error: BaseException) -> bool:
+    """Whether it comes from a `raise` outside PyTorch and Partita."""
+    traceback = error.__traceback__
+    while traceback and traceback.tb_next:
+        traceback = traceback.tb_next
+    if traceback is None:
+        return False
+    frame = traceback.tb_frame
+    is_raise = frame.f_code.co_code[traceback.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return is_raise and package not in ("torch", "partita")
 
 
 def warn(message: str) -> None:

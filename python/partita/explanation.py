@@ -16,6 +16,7 @@ from partita.importer.nodes import results_of
 from partita.importer.sizes import hint
 from partita.module import CompiledModule, as_given, as_module, compile_call, own_weights
 from partita.options import Options
+from partita.recording.linking import Linked
 from partita.report import describe_placement
 from partita.stand_in import stand_ins
 
@@ -53,6 +54,11 @@ class _DryBackend(Backend):
         zeros = [_zeros_maker(node.meta.get("example_value")) for node in results_of(graph.graph)]
         self._compile(graph, inputs)
         return lambda *_: [make() for make in zeros]
+
+    def compile_linked(self, linked: Linked, *args: Any) -> tuple[Compiled, Callable[..., None]]:
+        zeros = [_zeros_maker(node.meta["val"]) for node in linked.graphs.results]
+        _, settle = super().compile_linked(linked, *args)
+        return lambda *_: [make() for make in zeros], settle
 
     def _move_weights(self, *_: Any) -> None:
         pass

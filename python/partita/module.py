@@ -15,9 +15,12 @@ from partita.adapters import ddp
 from partita.backend import Backend
 from partita.capture import dynamo, spreading
 from partita.errors import Error, restated, warn
+from partita.generation.twins import GeneratingTwins, Steps
 from partita.options import Options
+from partita.recording.calls import Calls, not_recorded
+from partita.recording.replay import Replays
 from partita.report import Report
-from partita.twins import GeneratingTwins, Twins, real
+from partita.twins import Twins, real
 
 
 class _Function(nn.Module):
@@ -63,6 +66,7 @@ class CompiledModule(nn.Module):
     _model: nn.Module
     _backend: Backend
     _calls: dict[Callable[..., Any], Callable[..., Any]]
+    _steps: Steps
 
     def __new__(cls, model: nn.Module, options: Options) -> "CompiledModule":
         inner: Any = ddp.unwrapped(model)
@@ -77,7 +81,7 @@ class CompiledModule(nn.Module):
         for name in vars(self).keys() - _CALL_HOOKS:
             del vars(self)[name]
         backend = Backend(options, own_weights(model), whole_calls=True)
-        vars(self).update(_model=model, _backend=backend, _calls={})
+        vars(self).update(_model=model, _backend=backend, _calls={}, _steps={})
         weakref.finalize(self, backend.history.release_programs).atexit = False
         backend.place_weights()
 
@@ -151,7 +155,10 @@ class CompiledModule(nn.Module):
         if not hasattr(self._model, "generate"):
             raise Error(f"{type(self._model).__name__} has no generate method")
         backend = self._backend
-        twins = GeneratingTwins(self._compiled_call, backend.traced_device)
+        recorded_call = functools.partial(compile_call, backend=backend, may_use_dynamo=False)
+        twins = GeneratingTwins(
+            self._compiled_call, recorded_call, self._steps, backend.traced_device
+        )
         runs = backend.history.run_count
         try:
             result = twins.for_attribute(self._model).generate(*args, **kwargs)
@@ -201,9 +208,30 @@ def _class_like(model_class: type[nn.Module], callee: type[nn.Module]) -> type[C
     return type(f"Compiled{callee.__name__}", (CompiledModule,), members)
 
 
-def compile_call(module: Callable[..., Any], backend: Backend) -> Callable[..., Any]:
-    entry = dynamo.fresh_entry(as_given(ddp.unwrapped(module)))
-    compiled = torch.compile(entry, backend=backend, fullgraph=backend.options.strict)
+def compile_call(
+    module: Callable[..., Any], backend: Backend, may_use_dynamo: bool = True
+) -> Callable[..., Any]:
+    function = as_given(ddp.unwrapped(module))
+    entry = dynamo.fresh_entry(function)
+
+    @functools.cache
+    def for_dynamo() -> Callable[..., Any]:
+        return torch.compile(entry, backend=backend, fullgraph=backend.options.strict)
+
+    def by_dynamo(*args: Any, **kwargs: Any) -> Any:
+        breaks = dynamo.count_breaks()
+        try:
+            result = for_dynamo()(*args, **kwargs)
+        except dynamo.TracingError as error:
+            if dynamo.saw_the_model_raise(error):
+                function(*args, **kwargs)  # Dynamo has only a description of the exception.
+            raise dynamo.as_error(error, backend.demand) from error
+        for description in () if backend.options.strict else dynamo.breaks_since(breaks):
+            backend.on_graph_break(description)
+        return result
+
+    fallback = by_dynamo if may_use_dynamo else not_recorded
+    compiled: Callable[..., Any] = Calls(function, Replays(backend), fallback)
     device = backend.traced_device
     if device and device.type == "cuda" and not backend.options.strict:
         compiled = spreading.with_arguments_on(device, compiled)
@@ -212,22 +240,15 @@ def compile_call(module: Callable[..., Any], backend: Backend) -> Callable[..., 
 
     def call(*args: Any, **kwargs: Any) -> Any:
         backend.history.begin_call()
-        breaks = dynamo.count_breaks()
         try:
             forking.enter_call()
-            result = compiled(*args, **kwargs)
-        except dynamo.TracingError as error:
-            raise dynamo.as_error(error, backend.demand) from error
+            return compiled(*args, **kwargs)
         except Exception as error:
             if ours := restated(error):
                 raise ours from error
             raise
         finally:
             forking.leave_call()
-        if not backend.options.strict:
-            for description in dynamo.breaks_since(breaks):
-                backend.on_graph_break(description)
-        return result
 
     weakref.finalize(call, dynamo.forget, entry.__code__, entry.__globals__, backend).atexit = False
     return call

@@ -4,10 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-
-from partita.capture.dynamo import expect_size_to_vary
+from torch import nn
 
 CompiledCall = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -33,38 +30,6 @@ class Twins:
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return self._compiled_call(function)(*args, **kwargs)
-
-
-class GeneratingTwins(Twins):
-    """A twin's submodules are twins too: `generate` calls an encoder, and PEFT's hands on."""
-
-    def __init__(self, compiled_call: CompiledCall, device: torch.device | None) -> None:
-        """`device` is where the model takes its inputs, if Partita places it."""
-        super().__init__(compiled_call)
-        self._device = device
-        self._twins: dict[nn.Module, Any] = {}
-
-    def for_attribute(self, module: nn.Module) -> Any:
-        if module not in self._twins:
-            twin = self.of(module)
-            self._twins[module] = self._twins[twin] = twin
-        return self._twins[module]
-
-    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        for key, value in kwargs.items():
-            if type(value) is not Tensor or not value.dim():
-                continue
-            # `generate` sends inputs to the model's device, which changes as weights are placed.
-            value = kwargs[key] = value if self._device is None else value.to(self._device)
-            # Tokens, positions and masks differ in length from call to call, so a graph for their
-            # first lengths would run only once. The cache follows, as it is made from them.
-            if value.dim() == 2 and not value.is_floating_point():
-                expect_size_to_vary(value, 1)
-        return super().call(function, *args, **kwargs)
-
-    def release(self) -> None:
-        """Breaks the cycles that would keep the model alive until the next collection."""
-        self._twins.clear()
 
 
 def real(value: Any) -> Any:

@@ -28,6 +28,11 @@ def _layers(model: nn.Module) -> Iterator[tuple[str, Any]]:
                 yield f"{name}.weight".lstrip("."), module
 
 
+def is_packed_weight(tensor: Tensor) -> bool:
+    package = sys.modules.get("bitsandbytes")
+    return package is not None and isinstance(tensor, package.nn.Params4bit)
+
+
 def _state_of(layer: Any) -> Any:
     """A weight that has been replaced, as FSDP does, leaves its state with the layer."""
     state = getattr(layer.weight, "quant_state", None)

@@ -24,7 +24,7 @@ from partita.capture.causality import mark_causal_attention
 from partita.capture.context import capturing
 from partita.capture.partition import partition
 from partita.capture.strides import decompositions_in_eager_order
-from partita.capture.writes import new_values, settle_writes
+from partita.capture.writes import merge_reshapes, new_values, settle_writes
 from partita.errors import Error
 from partita.importer.nodes import results_of
 from partita.native.interrupts import uninterrupted
@@ -240,6 +240,45 @@ def differentiate(graph: fx.GraphModule, inputs: Sequence[Any]) -> Differentiate
         saved,
         {positions[x]: g for x, g in zip(primals, _results(backward)) if g is not None},
     )
+
+
+class Functionalized(NamedTuple):
+    forward: fx.GraphModule
+    backward: fx.GraphModule | None
+    metadata: Any
+    """What AOTAutograd has found out about the inputs and the results."""
+
+
+class _Done(BaseException):
+    pass
+
+
+def functionalize(
+    graph: fx.GraphModule, inputs: Sequence[Any], weights: Sequence[int]
+) -> Functionalized:
+    """The graphs return the new values of written inputs. `weights` are positions among those."""
+    found: dict[str, Any] = {}
+
+    def split(joint: fx.GraphModule, examples: Any, num_fwd_outputs: int, **_: Any) -> Any:
+        forward, found["backward"] = partition(
+            joint, examples, num_fwd_outputs=num_fwd_outputs, static_lifetime_input_indices=weights
+        )
+        return forward, found["backward"]
+
+    def stop(forward: fx.GraphModule, _: Any) -> Any:
+        found.update(forward=forward, metadata=TracingContext.get().fw_metadata)
+        raise _Done
+
+    with contextlib.suppress(_Done), _adapted(graph):
+        aot_module_simplified(
+            graph,
+            inputs,
+            fw_compiler=stop,  # type: ignore[arg-type]
+            partition_fn=split,
+            decompositions=decompositions_in_eager_order(),
+        )
+    merge_reshapes(found["forward"].graph)
+    return Functionalized(found["forward"], found.get("backward"), found["metadata"])
 
 
 def _results(module: fx.GraphModule) -> Any:

@@ -265,6 +265,10 @@ def _describe_break(reason: str, stack: Any) -> str:
     return place + reason.strip().splitlines()[0]
 
 
+def saw_the_model_raise(error: Exception) -> bool:
+    return isinstance(error.__cause__ or error.__context__, exc.ObservedException)
+
+
 def as_error(error: Exception, demand: str) -> Error:
     """Restates a failure to trace, whose text has the user's code. `demand` forbids breaks."""
     if isinstance(inner := getattr(error, "inner_exception", None), Error):

@@ -2,7 +2,7 @@
 
 import re
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from torch import Tensor, fx, nn
 
@@ -60,6 +60,9 @@ class ModelNames:
     def add_weight(self, name: str, tensor: Tensor) -> None:
         self._weights[id(tensor)], self.tensors[name] = name, tensor
 
+    def adopt_weights(self, other: "ModelNames") -> None:
+        self._weights, self.tensors = other._weights, other.tensors
+
     def module(self, node: fx.Node) -> str | None:
         """The innermost module that ran a node, or whose gradient the node computes."""
         if weight_name := node.meta.get("weight_name"):
@@ -70,6 +73,10 @@ class ModelNames:
             if name := self._modules.get(re.sub("@.*", "", key)) or self._modules.get(path):
                 return name
         return None
+
+    def innermost(self, ids: Iterable[str]) -> str | None:
+        """The name of the first of some modules that has one."""
+        return next(filter(None, map(self._modules.get, ids)), None)
 
 
 def _join(prefix: str, name: str) -> str:

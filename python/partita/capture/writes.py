@@ -103,7 +103,7 @@ def _write_parts_in_place(graph: fx.Graph) -> dict[int, int]:
     return returned
 
 
-def _merge_reshapes(graph: fx.Graph) -> None:
+def merge_reshapes(graph: fx.Graph) -> None:
     """After a write to what `reshape` has copied, each view of it starts from a node of its own."""
     firsts: dict[Any, fx.Node] = {}
     for node in graph.find_nodes(op="call_function", target=aten._unsafe_view.default):
@@ -114,7 +114,7 @@ def _merge_reshapes(graph: fx.Graph) -> None:
 
 def settle_writes(graph: fx.Graph, in_place: bool) -> dict[int, int]:
     """Returns the outputs that it has left empty, and for each the input to give, detached."""
-    _merge_reshapes(graph)
+    merge_reshapes(graph)
     if not (written := new_values(graph)):
         return {}
     for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):

@@ -200,6 +200,9 @@ class TensorProgram:
             is_state = operand.is_written and not operand.is_whole
             if is_state and not operand.is_at_home(tensor) and not shares_memory(tensor):
                 shard_in_place(tensor, operand)
+            # Dynamo traces a number from Python's `random` in one dtype, and passes it in another.
+            if not operand.layout.shape:
+                tensor = tensor.to(operand.layout.dtype)
             parts, copied = operand.bind(tensor)
             for slot, part in zip(slots, parts):
                 slot.data = part.data_ptr()

@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from partita.adapters import ddp
 from partita.backend import Backend
 from partita.capture import aot, dynamo
+from partita.capture.interior import Interior
 from partita.capture.naming import ModelNames
 from partita.capture.symbolic import fix_settings
 from partita.errors import Error
@@ -21,6 +22,8 @@ from partita.execution.lowering import GraphLowering
 from partita.module import CompiledModule, as_module, compile_call
 from partita.native import interrupts
 from partita.options import Options
+from partita.recording.linking import Linked
+from partita.recording.refusals import Declined
 from partita.report import Report
 from partita.training.optimizers import Group, State, StepCounts, method_of
 from partita.training.whole_graph import Update, WholeGraph
@@ -48,6 +51,7 @@ def _keep_only_loss_differentiable(graph: fx.Graph) -> None:
 
 class _StepBackend(Backend):
     demand = "a step must be compiled whole"
+    differentiated = (0,)
 
     def __init__(
         self, options: Options, model: nn.Module, optimizer: Optimizer, max_grad_norm: float | None
@@ -83,6 +87,22 @@ class _StepBackend(Backend):
         # The weights then rest at home when Dynamo makes its guards.
         step.prepare(dynamo.real_inputs(graph.graph, inputs))
         return step
+
+    def compile_linked(
+        self,
+        linked: Linked,
+        inputs: Sequence[Any],
+        names: ModelNames,
+        lowering_for: Callable[[Sequence[Any]], GraphLowering],
+        inner: dict[int, Interior],
+    ) -> tuple[aot.Compiled, Callable[[ModelNames, Sequence[Any]], None]]:
+        pair = linked.graphs
+        if not linked.differentiable or pair.results[0].meta["val"].numel() != 1:
+            raise Declined("there is no loss to differentiate")
+        fix_settings(pair.forward.graph)
+        step = _Step(self, pair, names, lowering_for)
+        step.prepare(inputs)
+        return step, step.settle
 
 
 class _Prepared(NamedTuple):
@@ -125,6 +145,13 @@ class _Step:
             if state:
                 self._backend.optimizer.state[parameter].update(state)
         return results
+
+    def settle(self, names: ModelNames, inputs: Sequence[Any]) -> None:
+        """For a call whose parameters may be other objects than the first call's."""
+        if any(names.weight(x) != self._names.weight(x) for x in inputs):
+            self._names.adopt_weights(names)
+            self._programs = {}
+            self.prepare(inputs)
 
     def _refuse_hooks(self, inputs: Sequence[Any]) -> None:
         for tensor in (inputs[position] for position in self._pair.gradients):

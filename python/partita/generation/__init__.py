@@ -1,0 +1,1 @@
+"""Runs transformers' `generate` over compiled calls."""

@@ -1,0 +1,1 @@
+"""Captures a call by running its own Python on stand-ins; see docs/capture.md."""
