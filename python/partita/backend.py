@@ -10,7 +10,7 @@ from torch import Tensor, fx, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from partita import patches
-from partita.adapters import accelerate, ddp
+from partita.adapters import accelerate, bitsandbytes, ddp
 from partita.capture import dynamo, input_gradients, spreading
 from partita.capture.aot import Compiled, compile_graph
 from partita.capture.interior import Interior
@@ -167,8 +167,11 @@ class Backend:
         return dispatch_on_overlap(graph, inputs, compile_for)
 
     def prepare_recording(self) -> None:
+        """Does what the adapters do in the midst of Dynamo's tracing."""
+        patches.install()
         if (model := self._model()) is not None:
             accelerate.offloaded_weights(model)
+            bitsandbytes.renew_hooked_forwards(model)
 
     def lowering_for(
         self, names: ModelNames, batch: int | None, inputs: Sequence[Any]

@@ -203,7 +203,9 @@ def _traced_post_forward(hook: Any, module: nn.Module, output: Any) -> Any:
         for index, (name, placeholder) in enumerate(hook._partita_weights):
             _install(module, name, placeholder if displaced is None else displaced[index])
     if hook.io_same_device and hook.input_device is not None:
-        return send_to_device(output, hook.input_device, skip_keys=hook.skip_keys)
+        # Left as it was, the hook needs no second capture.
+        device, hook.input_device = hook.input_device, None
+        return send_to_device(output, device, skip_keys=hook.skip_keys)
     return output
 
 
