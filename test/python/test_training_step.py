@@ -261,3 +261,47 @@ def test_refusals():
     for register in ("register_hook", "register_post_accumulate_grad_hook"):
         with getattr(model[1][0].bias, register)(lambda _: None):
             refuses("gradient hooks of 1.0.bias", optimizer, lambda m, x: m(x).sum())
+
+
+class _Shifting(nn.Linear):
+    def forward(self, pool, tail):
+        pool.mul_(2)
+        return super().forward(tail + pool.as_strided((4,), (1,), 1)).square().sum()
+
+
+def _call(model, *args):
+    return model(*args)
+
+
+def test_inputs_that_come_to_overlap(one_target):
+    reference = _Shifting(4, 3)
+    model, seen = copy.deepcopy(reference), []
+    ours = _compile(model, SGD(model.parameters(), 0.001), one_target)
+    for step in (ours, _eager_step(reference, SGD(reference.parameters(), 0.001), _call)):
+        pool = torch.arange(8.0)
+        calls = [(pool[:6].clone(), pool[:4].clone()), (pool[:6], pool[3:7]), (pool[2:], pool[:4])]
+        seen.append([[step(*call) for call in calls], pool])
+    assert_matches([*seen[0], model.weight], [*seen[1], reference.weight])
+
+
+def test_an_input_that_lies_in_a_weight_is_read_before_the_update(one_target):
+    reference = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8))
+    model, y = copy.deepcopy(reference), torch.randn(8, 8)
+    ours = _compile(model, SGD(model.parameters(), 0.5), one_target, _regression)
+    theirs = _eager_step(reference, SGD(reference.parameters(), 0.5), _regression)
+    for step, own in ((ours, model), (theirs, reference)):
+        step(y + 1, y), step(own[2].weight.detach(), y)
+    assert_matches(model.state_dict(), reference.state_dict())
+
+
+def test_weights_may_interleave_but_not_overlap():
+    reference = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+    model, x = copy.deepcopy(reference), torch.randn(3, 4)
+    both = torch.cat([layer.weight.detach() for layer in model], 1)
+    model[0].weight.data, model[1].weight.data = both.chunk(2, 1)
+    step = _compile(model, SGD(model.parameters(), 0.5), "host", _regression)
+    step(x, x), _eager_step(reference, SGD(reference.parameters(), 0.5), _regression)(x, x)
+    model[1].bias.data, before = model[0].bias.data, reference[0].state_dict()
+    with pytest.raises(partita.Error, match=r"both 0\.bias and 1\.bias, which share memory"):
+        step(x, x)
+    assert_matches(model[0].state_dict(), before)

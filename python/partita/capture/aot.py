@@ -196,6 +196,7 @@ class Differentiated(NamedTuple):
     saved: dict[fx.Node, fx.Node]
     """The forward node behind each input of the backward graph, but for the loss's gradient."""
     gradients: dict[int, fx.Node]
+    context: TracingContext
 
 
 def differentiate(graph: fx.GraphModule, inputs: Sequence[Any]) -> Differentiated:
@@ -206,13 +207,15 @@ def differentiate(graph: fx.GraphModule, inputs: Sequence[Any]) -> Differentiate
         modules.extend([joint, *partition(joint, *args, **kwargs)])
         return modules[1:]
 
-    with _adapted(graph):
+    with _tracing_context(inputs) as examples, _adapted(graph):
+        context = TracingContext.get()
         aot_module_simplified(
             graph,
-            inputs,
+            examples,
             fw_compiler=lambda module, _: _boxed(module),
             partition_fn=split,
             decompositions=decompositions_in_eager_order(),
+            ignore_shape_env=examples is not inputs,
         )
     joint, forward, backward = modules
     positions = _plain_positions(forward)
@@ -222,8 +225,7 @@ def differentiate(graph: fx.GraphModule, inputs: Sequence[Any]) -> Differentiate
     saved = {node: by_name[node.name] for node in taken if node.name in by_name}
     if len(positions) != len(primals) or len(taken) != len(saved) + 1:
         raise Error(
-            "a step cannot take tensor subclasses or overlapping inputs that it changes, "
-            "nor change an input that requires a gradient"
+            "a step cannot take tensor subclasses, nor change an input that requires a gradient"
         )
     outputs = list(zip(_results(forward), forward.graph.output_node().meta["desc"]))
     return Differentiated(
@@ -239,6 +241,7 @@ def differentiate(graph: fx.GraphModule, inputs: Sequence[Any]) -> Differentiate
         },
         saved,
         {positions[x]: g for x, g in zip(primals, _results(backward)) if g is not None},
+        context,
     )
 
 

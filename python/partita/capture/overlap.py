@@ -83,7 +83,8 @@ def _fills_storage(tensor: Tensor) -> bool:
     return Layout.of(tensor).is_dense and tensor.nbytes == tensor.untyped_storage().nbytes()
 
 
-def _span(tensor: Tensor) -> tuple[int, int]:
+def span(tensor: Tensor) -> tuple[int, int]:
+    """From the first byte of a tensor to its end, within its storage."""
     start = int(tensor.storage_offset()) * tensor.itemsize
     length = extent(tensor.shape, tensor.stride()) if tensor.numel() else 0
     return start, start + length * tensor.itemsize
@@ -103,7 +104,7 @@ def _regions(
         if at in exposed:
             return _Region(0, tensor.untyped_storage().nbytes(), [at])
         # Views of one base count their versions together, so a write to one spoils a saved other.
-        return _Region(*_span(tensor._base if trains and tensor._is_view() else tensor), [at])
+        return _Region(*span(tensor._base if trains and tensor._is_view() else tensor), [at])
 
     regions = []
     for positions in by_storage.values():
@@ -244,7 +245,7 @@ def dispatch_on_overlap(
 
         memories = [_memory(region, inputs, written) for region in regions]
         places = tuple(
-            _Place(at, index, _span(inputs[at])[0] - _span(memories[index])[0])
+            _Place(at, index, span(inputs[at])[0] - span(memories[index])[0])
             for index, region in enumerate(regions)
             for at in region.members
         )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx, nn
-from torch._guards import TracingContext, tracing
+from torch._guards import tracing
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
@@ -16,6 +16,7 @@ from partita.backend import Backend
 from partita.capture import aot, dynamo
 from partita.capture.interior import Interior
 from partita.capture.naming import ModelNames
+from partita.capture.overlap import dispatch_on_overlap
 from partita.capture.symbolic import fix_settings
 from partita.errors import Error
 from partita.execution.lowering import GraphLowering
@@ -25,6 +26,7 @@ from partita.options import Options
 from partita.recording.linking import Linked
 from partita.recording.refusals import Declined
 from partita.report import Report
+from partita.training.aliases import apart_from_updates
 from partita.training.optimizers import Group, State, StepCounts, method_of
 from partita.training.whole_graph import Update, WholeGraph
 
@@ -79,14 +81,23 @@ class _StepBackend(Backend):
             raise Error("the loss depends on no parameter that requires a gradient")
         _keep_only_loss_differentiable(graph.graph)
         graph.recompile()
-        with dynamo.fakes_on(self.device_for_trace()):
-            pair = aot.differentiate(graph, inputs)
-        fix_settings(pair.forward.graph)
-        self.history.compilations += 1
-        step = _Step(self, pair, names, lowering_for)
-        # The weights then rest at home when Dynamo makes its guards.
-        step.prepare(dynamo.real_inputs(graph.graph, inputs))
-        return step
+
+        def compile_for(graph: fx.GraphModule, values: Sequence[Any]) -> tuple[_Step, set[int]]:
+            with dynamo.fakes_on(self.device_for_trace()):
+                pair = aot.differentiate(graph, values)
+            if any(position >= len(inputs) for position in pair.gradients):
+                raise Error(
+                    "a step cannot train a weight that overlaps a tensor which the model writes, "
+                    "or that `as_strided` reads past; give the weight memory of its own"
+                )
+            fix_settings(pair.forward.graph)
+            self.history.compilations += 1
+            step = _Step(self, pair, names, lowering_for)
+            # The weights then rest at home when Dynamo makes its guards.
+            step.prepare(dynamo.real_inputs(graph.graph, values))
+            return step, set(pair.mutations)
+
+        return dispatch_on_overlap(graph, inputs, compile_for)
 
     def compile_linked(
         self,
@@ -124,8 +135,9 @@ class _Step:
         lowering_for: Callable[[Sequence[Any]], GraphLowering],
     ) -> None:
         self._backend, self._pair, self._names = backend, pair, names
-        self._lowering_for, self._context = lowering_for, TracingContext.get()
+        self._lowering_for, self._context = lowering_for, pair.context
         self._device = backend.device_for_trace()
+        self._used = [at for node, at in pair.positions.items() if node.users]
         self._programs: dict[Hashable, tuple[aot.Compiled, list[int]]] = {}
         self._first_states: dict[int, State] = {}
         """What has been made for parameters that have yet to take a step."""
@@ -133,6 +145,8 @@ class _Step:
     def __call__(self, *inputs: Any) -> Sequence[Any]:
         self._refuse_hooks(inputs)
         program, values, written, states = self.prepare(inputs)
+        used = (*self._used, *range(len(inputs), len(values)))
+        values = apart_from_updates(values, written, used, self._names.weight)
         interrupts.hold()  # Until the CompiledStep returns.
         with torch.no_grad():
             results: Sequence[Any] = program(
