@@ -54,9 +54,19 @@ def own_weights(model: nn.Module) -> nn.Module | None:
 
 # Hooks around a call are the wrapper's own, and run outside the compiled graph.
 _CALL_HOOKS = tuple(name for name in vars(nn.Module()) if "ward_" in name)
-_CONTAINER_METHODS = (
+_PASSED_ON = (
     *("__len__", "__iter__", "__reversed__", "__contains__", "__bool__"),
-    *("__getitem__", "__setitem__", "__delitem__", "__add__", "__mul__"),
+    *("__getitem__", "__setitem__", "__delitem__", "__add__", "__mul__", "__iadd__", "__imul__"),
+    # These look for the tables in the instance itself.
+    *("register_buffer", "register_parameter"),
+)
+# Hooks for all modules run around the model's own call, and so not again around the wrapper's.
+_call_with_own_hooks = types.FunctionType(
+    nn.Module._call_impl.__code__,
+    {
+        name: {} if name.startswith("_global_") else value
+        for name, value in nn.Module._call_impl.__globals__.items()
+    },
 )
 
 
@@ -67,6 +77,8 @@ class CompiledModule(nn.Module):
     _backend: Backend
     _calls: dict[Callable[..., Any], Callable[..., Any]]
     _steps: Steps
+
+    _call_impl = _call_with_own_hooks
 
     def __new__(cls, model: nn.Module, options: Options) -> "CompiledModule":
         inner: Any = ddp.unwrapped(model)
@@ -90,6 +102,8 @@ class CompiledModule(nn.Module):
             raise AttributeError(name)
         value = getattr(self._model, name)
         is_method = isinstance(value, types.MethodType) and value.__self__ is self._model
+        if isinstance(value, functools.partial) and getattr(value, "__self__", None) is self._model:
+            return getattr(Twins(self._compiled_call).of(self._model), name)  # A `partialmethod`.
         return self._method(value.__func__) if is_method else value
 
     def _method(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -202,7 +216,7 @@ def _class_like(model_class: type[nn.Module], callee: type[nn.Module]) -> type[C
         and inspect.getattr_static(model_class, name) is not member
         and not (name.startswith("__") or "call_impl" in name or name in vars(CompiledModule))
     )
-    special = (name for name in _CONTAINER_METHODS if hasattr(model_class, name))
+    special = (name for name in _PASSED_ON if hasattr(model_class, name))
     members: dict[str, Any] = {name: passing_on(name) for name in (*overridden, *special)}
     members |= {"forward": forward, "__module__": model_class.__module__}
     return type(f"Compiled{callee.__name__}", (CompiledModule,), members)

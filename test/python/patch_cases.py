@@ -412,6 +412,11 @@ def _gradient_of_margins():
     check_training(F.multilabel_margin_loss, torch.randn(1, 4), torch.tensor([[3, 0, -1, 1]]))
 
 
+@case("dropout")
+def _write_to_the_result_of_an_idle_dropout():
+    check_results(lambda x: (F.dropout(y := x * 2, 0.0).add_(1), y), [torch.ones(3)])
+
+
 @case("bernoulli")
 def _draw_like_a_transposed_tensor():
     check_results(lambda x: torch.bernoulli(x.t(), 0.5), [torch.ones(5, 7)])

@@ -38,6 +38,21 @@ def test_layer_norm_trains_on_constant_rows_and_outliers(target):
     torch.testing.assert_close(weight.grad, exact.sum(0).float(), rtol=1e-4, atol=1e-4)
 
 
+def test_deviations_of_bfloat16_at_any_scale(one_target):
+    x = (torch.randn(2, 60) * torch.tensor([[1e25], [1e-25]])).bfloat16()
+    actual = compile_strictly(lambda x: x.std(1), one_target)(x)
+    torch.testing.assert_close(actual.cpu(), x.std(1), rtol=1e-2, atol=0)
+
+
+def test_complex_products_have_gradients(one_target):
+    def function(x, w):
+        z = (x * 1j + 1) @ torch.view_as_complex(w)
+        z[0] = z.mean()
+        return z.abs()
+
+    check_gradients(function, one_target, [torch.randn(3, 4), torch.randn(4, 5, 2)])
+
+
 def test_deviations_at_any_scale(target):
     def function(x):
         return x.std(1), x.var(1), *torch.std_mean(x, 1), torch.var_mean(x, 1, correction=0)[0]

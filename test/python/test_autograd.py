@@ -6,6 +6,7 @@ import pytest
 import torch
 from comparison import assert_close_in_norm, assert_matches, compile_strictly, options_for
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
@@ -171,3 +172,12 @@ def test_a_graph_that_only_draws(one_target):
 
     compiled, x = compile_strictly(function, one_target), torch.ones(2, 3)
     assert_matches(_with_next_draw(lambda: compiled(x)), _with_next_draw(lambda: function(x)))
+
+
+def test_a_forward_mode_tangent_is_refused_and_not_dropped():
+    compiled, x = compile_strictly(lambda x: x.sin(), "host"), torch.randn(3)
+    compiled(x)
+    with forward_ad.dual_level():
+        assert_matches(compiled(x), x.sin())
+        with pytest.raises(partita.Error, match="forward-mode"):
+            compiled(forward_ad.make_dual(x, x))

@@ -1,6 +1,7 @@
 """Where eager PyTorch raises over a value, so does Partita, and only there."""
 
 import math
+import warnings
 
 import pytest
 import torch
@@ -43,6 +44,7 @@ REFUSED = {
     "multilabel class": (F.multilabel_margin_loss, SCORES, tensor([[0, -1, 3], [1, -1, 0]])),
     "one_hot": (lambda y: F.one_hot(y, 3), tensor([-1])),
     "bag offsets": (F.embedding_bag, tensor([0, 1, 2]), TABLE, tensor([1, 2])),
+    "assertion": (lambda x: (torch._assert_async(x.max() > 1), x + 1)[1], P),
     "bernoulli": (torch.bernoulli, P * 3),
     "normal": (torch.normal, P, -P),
     "quantile": (torch.quantile, P, tensor([1.5])),
@@ -86,6 +88,20 @@ def test_what_eager_refuses(name):
     with pytest.raises(partita.Error, match="test_checks") as caught:
         compile_strictly(lambda *args: function(*args), "host")(*args)
     assert "strict=True" not in str(caught.value)
+
+
+def test_a_fill_value_that_varies_is_checked_in_each_call():
+    compiled = check_function(lambda x, n: x.masked_fill(x > 0, n), "host", [BYTES, 2], [BYTES, -3])
+    with pytest.raises(partita.Error, match="overflow"):
+        compiled(BYTES, 300)
+
+
+def test_the_maximum_of_what_a_mask_selects_needs_an_element():
+    compiled = partita.compile(lambda x: x[x > 0.4].max(), target="host")
+    with warnings.catch_warnings(action="ignore"):
+        assert compiled(P) == 0.5
+    with pytest.raises(partita.Error, match="numel"):
+        compiled(-P)
 
 
 def test_what_eager_allows(one_target):

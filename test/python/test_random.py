@@ -39,6 +39,7 @@ def draws(x, view):
         "normal of deviations": torch.normal(0.0, v),
         "dropout": F.dropout(v, 0.5),
         "dropout in place": F.dropout(view(x.clone()), 0.5, inplace=True),
+        "dropout of all": (F.dropout(v, 1.0), torch.native_dropout(v, 1.0, True)),
         "dropout1d": F.dropout1d(v, 0.5),
         "multinomial": torch.multinomial(v[0], 2),
         "multinomial with replacement": torch.multinomial(v[0], 9, True),

@@ -301,3 +301,117 @@ def test_inference_mode_inside_and_around(around, one_target):
 def test_inference_tensors_that_overlap(one_target):
     with torch.inference_mode():
         check(_move, one_target, lambda m: (m[::2], m[1::2]))
+
+
+def _scale_rows_and_columns(x):
+    torch._foreach_mul_([x[0], x[:, 1], x.as_strided((2,), (5,), 1)], [2, 3, 5])
+    return x + 0
+
+
+def _write_to_nothing(x):
+    x.as_strided((1,), (5,), 3)[1:] *= 2
+    return x + 0
+
+
+def _write_after_idle_dropout(x):
+    F.dropout(x, training=False).add_(1)
+    return F.dropout(x, 0.0)
+
+
+@pytest.mark.parametrize(
+    "function", [_scale_rows_and_columns, _write_to_nothing, _write_after_idle_dropout]
+)
+def test_writes_that_tracing_would_lose(function):
+    check(function, "host", lambda m: (m[:12].view(3, 4),))
+
+
+def test_a_returned_strided_view_passes_gradients_only_to_its_operand():
+    def function(x):
+        y, z = x * 2, x * 3
+        stale = z[2:4].as_strided((4,), (1,))
+        z.mul_(2)
+        nested = y[2:6].as_strided((5,), (1,))[1:3].as_strided((4,), (1,), 1)[1:]
+        return x[2:4].as_strided((4,), (1,)), nested, y, stale, z
+
+    check(function, "host", lambda m: (m[:8],), trains=True)
+
+
+def test_chunks_of_a_written_input_are_views_of_it():
+    check(lambda x: x.mul_(2).chunk(2), "host", lambda m: (m[:8],), trains=True)
+
+
+def test_an_empty_write_to_an_input_that_repeats():
+    check(lambda x: x[:, :0].tril_() + 1, "host", lambda m: (m[:4].expand(3, 4),))
+
+
+def test_attention_lets_its_operands_and_result_be_written():
+    def function(x, value):
+        key = x * 0.1
+        result = F.scaled_dot_product_attention(x * 0.1, key, value)
+        key.mul_(2)
+        return result.add_(1) * 0.01, key
+
+    check(
+        function, "host", lambda m: (m[:8].view(1, 1, 2, 4), m[8:20].view(1, 1, 2, 6)), trains=True
+    )
+
+
+def test_a_forward_pass_may_write_to_what_autograd_has_saved():
+    def function(x):
+        return x.sigmoid().add_(1)
+
+    x = torch.randn(5, requires_grad=True)
+    result = compile_strictly(function, "host")(x)
+    assert_matches(result, function(x))
+    assert_matches(torch.autograd.grad(result.sum(), x), torch.autograd.grad(x.sigmoid().sum(), x))
+
+
+def test_dimensions_of_size_one_keep_their_strides():
+    def function(memory, image, query, weight):
+        memory.relu_()
+        attended = F.scaled_dot_product_attention(query, *[query.contiguous()] * 2)
+        return F.conv2d(image, weight), F.conv2d(attended, weight)
+
+    memory, weight = torch.rand(5, 1, 2, 3), torch.randn(4, 3, 1, 1)
+    query = torch.randn(30).as_strided((2, 3, 5, 1), (15, 1, 3, 1))
+    arguments = (memory, memory[:-1].permute(1, 3, 0, 2), query, weight)
+    actual, expected = compile_strictly(function, "host")(*arguments), function(*arguments)
+    assert [x.is_contiguous() for x in actual] == [x.is_contiguous() for x in expected]
+
+
+@pytest.mark.parametrize("lend", [torch.from_dlpack, lambda x: torch.from_numpy(x.numpy())])
+def test_inputs_that_overlap_through_another_library(lend):
+    check(_scale_and_view, "host", lambda m: (m[:9], lend(m[4:12])))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [lambda x: x[1:].add_(x[:-1]), lambda x: x.copy_(x.t()), lambda x: x.expand(2, 3, 3).neg_()],
+)
+def test_a_write_that_depends_on_its_order_is_an_error(write):
+    with pytest.raises(partita.Error, match="single memory location"):
+        compile_strictly(write, "host")(torch.ones(3, 3))
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (lambda: torch.randn(900, 64)[:, :32], {}),
+        (lambda: torch.randn(900, 32, dtype=torch.complex64), {}),
+    ],
+    ids=["gaps", "complex"],
+)
+def test_writing_rows_of_an_unusual_buffer_copies_only_those(make, options, one_target):
+    def function(v, b):
+        b[3] += v.sum(0)
+        b.t()[:, 2:6:2] = v.t() * 2
+        return v + 1
+
+    compiled, v, ours = (
+        compile_strictly(function, one_target, **options),
+        torch.randn(2, 32),
+        make(),
+    )
+    theirs = ours.clone()
+    assert_matches((compiled(v, ours), ours), (function(v, theirs), theirs))
+    assert compiled.report().devices[0].peak_bytes < 1.1 * ours.nbytes

@@ -1,6 +1,7 @@
 """The result of `partita.compile` behaves as the model does, and frees what it holds."""
 
 import copy
+import functools
 import gc
 import pickle
 import weakref
@@ -133,3 +134,31 @@ def test_a_deleted_model_frees_its_programs():
     before = loaded()
     compile_strictly(mlp(2), "host")(torch.ones(2, 8)).sum().backward()
     assert loaded() == before
+
+
+def test_a_hook_for_all_modules_runs_once():
+    model, x = nn.Linear(4, 4), torch.randn(4)
+    compiled = partita.compile(model, target="host")
+    compiled.register_forward_hook(lambda module, args, result: result * 2)
+    with nn.modules.module.register_module_forward_hook(lambda module, args, result: result + 1):
+        assert_matches(compiled(x), model(x) * 2)
+
+
+def test_what_is_added_to_the_wrapper_reaches_the_model():
+    model, x = nn.Sequential(nn.Linear(4, 4)), torch.randn(4)
+    compiled = same = partita.compile(model, target="host")
+    compiled += nn.Sequential(nn.Tanh())
+    compiled.register_buffer("count", torch.zeros(()))
+    compiled.register_parameter("gain", nn.Parameter(torch.ones(())))
+    assert compiled is same and {"count", "gain"} < model.state_dict().keys()
+    assert_matches(compiled(x), model[0](x).tanh())
+
+
+def test_a_partial_method_is_compiled():
+    class Encoder(nn.Linear):
+        encode = functools.partialmethod(lambda self, x, scale: self(x) * scale, scale=2)
+
+    model, x = Encoder(4, 4), torch.randn(4)
+    compiled = partita.compile(model, target="host")
+    assert_matches(compiled.encode(x), model.encode(x))
+    assert compiled.report().compilations == 1

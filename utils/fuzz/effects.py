@@ -65,10 +65,7 @@ def strided_view(b: Builder) -> Step:
         strides.append(b.random.randint(0, max((room - reach) // sizes[-1], 0)))
         reach += (sizes[-1] - 1) * strides[-1]
     offset = f", {b.random.randint(0, max(room - reach, 0))}" if b.chance(0.3) else ""
-    # Returned as a view, it would also pass gradients to elements outside `x`, which eager drops.
-    is_plain = tensors[0].is_contiguous() and reach <= tensors[0].numel() and not offset
-    copy = ".clone()" if tensors[0].requires_grad and not is_plain else ""
-    return Step(f"{x}.as_strided({sizes}, {strides}{offset}){copy}")
+    return Step(f"{x}.as_strided({sizes}, {strides}{offset})")
 
 
 @family(25, needs="overlaps")

@@ -112,6 +112,9 @@ def evaluate(step: "Step", operands: Sequence[Sample], noise: torch.Generator) -
     if step.algebraic and exact_operands and _is_exact(eager, shadows[0]):
         return Sample(eager)
     scale, rounding = largest_finite(shadows[0]), rounding_of(eager)
+    if eager.dtype == torch.float64:  # No shadow is wider, to show how eager's long sums drift.
+        terms = max((x.numel() for x in eagers), default=0) / max(eager.numel(), 1)
+        rounding += math.sqrt(terms) * torch.finfo(eager.dtype).eps * scale
     if scale > 1e4 or not (exact_operands or eager.isfinite().all()):
         return Sample(eager, (), math.inf)
     shadows = [with_noise(shadows[i % count], rounding, noise) for i in range(SHADOWS)]

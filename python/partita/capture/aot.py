@@ -11,10 +11,10 @@ from torch import Tensor, fx
 from torch._C._autograd import CreationMeta, _get_creation_meta
 from torch._dynamo.convert_frame import compile_lock
 from torch._functorch._aot_autograd import descriptors
-from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.meta_utils import disable_inference_mode_for_fake_prop
+from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
@@ -23,6 +23,7 @@ from partita.capture import interior
 from partita.capture.causality import mark_causal_attention
 from partita.capture.context import capturing
 from partita.capture.partition import partition
+from partita.capture.saving import run_aot_autograd
 from partita.capture.strides import decompositions_in_eager_order
 from partita.capture.writes import merge_reshapes, new_values, settle_writes
 from partita.errors import Error
@@ -115,10 +116,10 @@ def compile_graph(
         return _boxed(torch.compiler.disable(lowering.backward(module)))
 
     with _tracing_context(inputs) as examples, _adapted(graph):
-        compiled = aot_module_simplified(
+        compiled = run_aot_autograd(
             graph,
             examples,
-            fw_compiler=forward,  # type: ignore[arg-type]
+            fw_compiler=forward,
             bw_compiler=backward,
             partition_fn=partition,
             decompositions=decompositions_in_eager_order(),
@@ -130,6 +131,16 @@ def compile_graph(
     if trains:
         compiled = _with_node_prepared(_with_views_cut_off(compiled, graph.graph), graph.graph)
     return compiled, mutated
+
+
+def _refuse_tangents(inputs: Sequence[Any]) -> None:
+    """A program would drop them."""
+    tensors = (x for x in inputs if isinstance(x, Tensor))
+    if any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
+        raise Error(
+            "forward-mode derivatives cannot pass through a compiled call; call torch.func.jvp "
+            "inside the compiled function instead"
+        )
 
 
 def _with_views_cut_off(compiled: Compiled, graph: fx.Graph) -> Compiled:
@@ -209,7 +220,7 @@ def differentiate(graph: fx.GraphModule, inputs: Sequence[Any]) -> Differentiate
 
     with _tracing_context(inputs) as examples, _adapted(graph):
         context = TracingContext.get()
-        aot_module_simplified(
+        run_aot_autograd(
             graph,
             examples,
             fw_compiler=lambda module, _: _boxed(module),
@@ -307,6 +318,8 @@ def _boxed(function: Compiled, updated: Mapping[int, int] | None = None) -> Comp
     """`updated` has the outputs that are inputs, and the position of each input."""
 
     def call(arguments: list[Any]) -> Any:
+        if forward_ad._current_level >= 0:
+            _refuse_tangents(arguments)
         results = function(*arguments)
         if updated:
             results = [

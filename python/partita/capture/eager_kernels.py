@@ -9,6 +9,7 @@ from torch import Tensor
 from torch._C import DispatchKey
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._ops import OpOverload
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from partita.importer.rules.resampling import Resizing
 
@@ -59,6 +60,13 @@ def affine_grid_backward(gradient: Tensor, size: Sequence[int], align_corners: b
 def bernoulli(like: Tensor, p: float, **options: Any) -> Tensor:
     """It draws in row-major order, but would be traced as `bernoulli_` is, which need not."""
     return like.new_empty(like.shape).bernoulli_(p, **options)
+
+
+def dropout(x: Tensor, p: float, train: bool) -> Any:
+    """What drops nothing is its operand, and not a copy. What drops everything draws nothing."""
+    if not train or p == 0 or guard_or_false(x.numel() == 0):
+        return x
+    return x * 0 if p == 1 else aten.native_dropout(x, p, train)[0]
 
 
 def one_hot(classes: Tensor, num_classes: int = -1) -> Tensor:

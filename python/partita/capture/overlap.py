@@ -10,12 +10,14 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor, fx, nn
 from torch._C import _storage_address  # type: ignore[attr-defined]
 
 from partita.capture.aot import Compiled
 from partita.capture.functionalization import WriteNeedsMemory
-from partita.capture.strides import extent
+from partita.capture.lent import any_is_lent, in_common_storages
+from partita.capture.returned_views import keep_returned_views
+from partita.capture.strides import extent, span
 from partita.errors import Error
 from partita.forking import new_lock
 from partita.importer.layout import Layout
@@ -81,13 +83,6 @@ def _offsets_assumed(module: fx.GraphModule, inputs: Sequence[Any]) -> dict[int,
 
 def _fills_storage(tensor: Tensor) -> bool:
     return Layout.of(tensor).is_dense and tensor.nbytes == tensor.untyped_storage().nbytes()
-
-
-def span(tensor: Tensor) -> tuple[int, int]:
-    """From the first byte of a tensor to its end, within its storage."""
-    start = int(tensor.storage_offset()) * tensor.itemsize
-    length = extent(tensor.shape, tensor.stride()) if tensor.numel() else 0
-    return start, start + length * tensor.itemsize
 
 
 def _regions(
@@ -191,7 +186,8 @@ def _with_regions(
         view = view[offset // memory.itemsize : (offset + length) // memory.itemsize]
         if like.dtype != memory.dtype:
             view = view.view(like.dtype)
-        if (layout := Layout.of(like)).is_dense:
+        # Even the stride of a dimension of size 1 decides how some results lie.
+        if (layout := Layout.of(like)).is_dense and (layout.strides == like.stride() or not length):
             view = view.view(layout.stored_shape).permute(layout.inverse_order)
         else:
             view = view.as_strided(tuple(like.shape), like.stride())
@@ -208,6 +204,13 @@ def dispatch_on_overlap(
     module: fx.GraphModule, first_inputs: Sequence[Any], compile_graph: CompileGraph
 ) -> Compiled:
     """`compile_graph` takes inputs to be apart, and also returns the positions that it writes."""
+    with_views_restored = keep_returned_views(module)
+    return with_views_restored(_dispatching(module, first_inputs, compile_graph))
+
+
+def _dispatching(
+    module: fx.GraphModule, first_inputs: Sequence[Any], compile_graph: CompileGraph
+) -> Compiled:
     is_tensor = [isinstance(x, Tensor) for x in first_inputs]
     tensor_count = sum(is_tensor)
     assumed = _offsets_assumed(module, first_inputs)
@@ -233,7 +236,11 @@ def dispatch_on_overlap(
     variants: dict[Hashable, tuple[Compiled, set[int]]] = {}
     lock = new_lock()
 
+    is_transient = [isinstance(x, Tensor) and type(x) is not nn.Parameter for x in first_inputs]
+
     def call(*inputs: Any) -> Any:
+        if written and any_is_lent(itertools.compress(inputs, is_transient)):
+            inputs = in_common_storages(inputs, written)
         exposed = [at for at, offset in assumed.items() if inputs[at].storage_offset() != offset]
         # A decoder has hundreds of inputs, which this shortcut visits without a loop in Python.
         storages = set(map(_storage_address, itertools.compress(inputs, is_tensor)))

@@ -27,6 +27,13 @@ def extent(sizes: Sequence[Any], strides: Sequence[Any]) -> Any:
     return 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides))
 
 
+def span(tensor: Tensor) -> tuple[int, int]:
+    """From the first byte of a tensor to its end, within its storage."""
+    start = int(tensor.storage_offset()) * tensor.itemsize
+    length = extent(tensor.shape, tensor.stride()) if tensor.numel() else 0
+    return start, start + length * tensor.itemsize
+
+
 def tensors_in(values: Any) -> Iterator[Tensor]:
     for value in values:
         if isinstance(value, list | tuple):
@@ -120,6 +127,7 @@ _EAGER_ORDERS = _table(
 )
 _EAGER_ORDERS_ON_CPU = _EAGER_ORDERS | _table(
     (_rolled, aten.roll.default),
+    (_like_operand, aten._scaled_dot_product_flash_attention_for_cpu.default),
     (_row_major, aten.log_sigmoid_forward.default, aten.poisson.default),
     (_same_format, aten.native_batch_norm.default, aten._native_batch_norm_legit.default),
     (_same_format, aten._native_batch_norm_legit.no_stats),
@@ -128,6 +136,13 @@ _EAGER_ORDERS_ON_CPU = _EAGER_ORDERS | _table(
     (_same_format, aten.channel_shuffle.default, aten.max_unpool2d.default),
     (_same_format, aten.reflection_pad3d.default, aten.replication_pad3d.default),
 )
+
+
+def _empty_like(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """The fake kernel loses the strides of dimensions of size 1, by which a convolution goes."""
+    if Layout.of(tensor).is_dense and 1 in map(hint, tensor.shape):
+        return tensor.new_empty_strided(tensor.shape, tensor.stride(), dtype=dtype)
+    return torch.empty_like(tensor, dtype=dtype)
 
 
 def in_eager_order(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -144,7 +159,7 @@ def in_eager_order(original: Callable[..., Any]) -> Callable[..., Any]:
         if not is_tracing_for_partita():
             return results
         with mode:
-            first = torch.empty_like(_EAGER_ORDERS_ON_CPU[op](first, args), dtype=first.dtype)
+            first = _empty_like(_EAGER_ORDERS_ON_CPU[op](first, args), first.dtype)
         return (first, *results[1:]) if isinstance(results, tuple) else first
 
     return dispatch

@@ -11,13 +11,15 @@ from torch._functorch._aot_autograd import descriptors
 from torch._functorch._aot_autograd.schemas import OutputType
 from torch._guards import TracingContext
 
-from partita.importer.nodes import viewed_root
+from partita.importer.layout import Layout
+from partita.importer.nodes import is_complex, viewed_root
 from partita.importer.sizes import shape_of
-from partita.importer.writes import partial_writes
+from partita.importer.writes import Write, partial_writes
 
 aten = torch.ops.aten
 
 _SAVED = "SavedForBackwards"
+_UNDONE = {aten.slice_scatter.default, aten.select_scatter.default, aten.permute.default}
 
 
 def _outputs(graph: fx.Graph) -> list[tuple[Any, Any]]:
@@ -112,6 +114,45 @@ def merge_reshapes(graph: fx.Graph) -> None:
             graph.erase_node(node)
 
 
+def _written_view(graph: fx.Graph, target: fx.Node, write: Write) -> fx.Node:
+    """The view of an input that `write.part` is the new value of."""
+    for step in reversed(write.steps):
+        op: Any
+        operands: list[Any] = list(step.args)
+        if step.target is aten.slice_scatter.default:
+            op, arguments = aten.slice.Tensor, operands[2:]
+        elif step.target is aten.select_scatter.default:
+            op, arguments = aten.select.int, operands[2:]
+        else:
+            order = [dim % len(operands[1]) for dim in operands[1]]
+            op, arguments = aten.permute.default, [list(map(order.index, range(len(order))))]
+        target = graph.call_function(op, (target, *arguments))
+        fakes: Any = fx.map_arg(target.args, lambda node: node.meta["val"])
+        with fakes[0].fake_mode:
+            target.meta["val"] = op(*fakes)
+    return target
+
+
+def _copy_back_only_parts(graph: fx.Graph) -> None:
+    """No program writes to an input that has gaps or is complex, so PyTorch copies into it."""
+    copies: Any = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    for copy in copies:
+        target, value = copy.args[:2]
+        if Layout.of(target.meta["val"]).is_dense and not is_complex(target):
+            continue
+        writes = partial_writes(target, value)
+        if not writes or not all(
+            x.steps and {y.target for y in x.steps} <= _UNDONE for x in writes
+        ):
+            continue
+        with graph.inserting_before(copy):
+            for write in reversed(writes):
+                view = _written_view(graph, target, write)
+                graph.call_function(aten.copy_.default, (view, write.part)).meta = dict(view.meta)
+        graph.erase_node(copy)
+        graph.eliminate_dead_code(fx.Node.is_impure)
+
+
 def settle_writes(graph: fx.Graph, in_place: bool) -> dict[int, int]:
     """Returns the outputs that it has left empty, and for each the input to give, detached."""
     merge_reshapes(graph)
@@ -122,4 +163,6 @@ def settle_writes(graph: fx.Graph, in_place: bool) -> dict[int, int]:
         graph.output_node().prepend(copy)
     _copy_saved_inputs(graph, written)
     _view_inputs_again(graph, written)
-    return _write_parts_in_place(graph) if in_place else {}
+    returned = _write_parts_in_place(graph) if in_place else {}
+    _copy_back_only_parts(graph)
+    return returned

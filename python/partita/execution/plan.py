@@ -9,6 +9,7 @@ import torch
 from torch import fx
 
 from partita.importer.function import FunctionImporter
+from partita.importer.layout import Layout
 from partita.importer.nodes import is_scalar, place_of, viewed_root
 from partita.importer.registry import Unsupported
 from partita.importer.writes import WritesInPlace
@@ -49,6 +50,9 @@ def plan_graph(
     """`updates` has the new value of each written input, unless `copy_` nodes give them."""
     copies: Any = graph.find_nodes(op="call_function", target=aten.copy_.default)
     writes = WritesInPlace(graph, updates or dict(node.args[:2] for node in copies))
+    # A program takes a dense copy of a tensor with gaps, so it gets only the parts that it reads.
+    in_parts = (viewed_root(x.args[0]) for x in copies if x.args[0].op != "placeholder")
+    with_gaps = {node for node in in_parts if not Layout.of(node.meta["val"]).is_dense}
     plan, part = Plan(), new_part()
     has_writes = bool(graph.find_nodes(op="call_function", target=aten.copy_.default))
     epilogue = []
@@ -71,9 +75,9 @@ def plan_graph(
             else:
                 plan.steps.append(node)
         elif node.target is aten.copy_.default:
-            if not part.update(node):
+            if node.all_input_nodes[0].op != "placeholder" or not part.update(node):
                 epilogue.append(node)
-        elif _only_unpacks(node) and node.args[0] in in_pytorch:
+        elif (_only_unpacks(node) or viewed_root(node) in with_gaps) and node.args[0] in in_pytorch:
             leave_to_pytorch(node)
         else:
             try:

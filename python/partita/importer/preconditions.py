@@ -4,8 +4,9 @@ Which scalars overflow and which empty tensors are allowed differs from operator
 no list is kept here. A doubtful call is tried in eager PyTorch, on tensors of a few elements.
 """
 
+import contextlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
 from partita.errors import Error
-from partita.importer.sizes import hint
+from partita.importer.sizes import Size, expression, hint
 
 aten = torch.ops.aten
 
@@ -63,20 +64,29 @@ def _dtypes(arguments: Mapping[str, Any]) -> list[torch.dtype]:
     return tensors + given or [torch.get_default_dtype()]
 
 
-def _small_shape(shape: Sequence[Any]) -> list[int]:
+def _small_shape(shape: Sequence[Any], zero: Size) -> list[int]:
     """Tracing fixes the sizes 0 and 1, so the result holds for every call of the graph."""
-    return [size if size in (0, 1) else 2 for size in map(hint, shape)]
+    sizes = (0 if expression(size) == zero else hint(size) for size in shape)
+    return [size if size in (0, 1) else 2 for size in sizes]
 
 
-def _eager_error(operator: OpOverload, arguments: Mapping[str, Any]) -> str | None:
+@contextlib.contextmanager
+def outside_tracing() -> Iterator[None]:
+    with _disable_current_modes(), no_python_dispatcher():
+        yield
+
+
+def _eager_error(operator: OpOverload, arguments: Mapping[str, Any], zero: Size = 0) -> str | None:
+    """The size `zero` is taken to be 0."""
+
     def stand_in(name: str, value: Any) -> Any:
         if isinstance(value, Tensor):
-            return torch.zeros(_small_shape(value.shape), dtype=value.dtype, device="cpu")
+            return torch.zeros(_small_shape(value.shape, zero), dtype=value.dtype, device="cpu")
         if name in ("size", "k"):
-            return _small_shape(value) if name == "size" else 1
+            return _small_shape(value, zero) if name == "size" else 1
         return torch.device("cpu") if name == "device" else pytree.tree_map(hint, value)
 
-    with _disable_current_modes(), no_python_dispatcher():
+    with outside_tracing():
         try:
             operator(**{name: stand_in(name, value) for name, value in arguments.items()})
         except NotImplementedError:
@@ -89,6 +99,9 @@ def _eager_error(operator: OpOverload, arguments: Mapping[str, Any]) -> str | No
 def _check(operator: OpOverload, arguments: Mapping[str, Any], scalars: Sequence[str]) -> None:
     tensors = [x for x in arguments.values() if isinstance(x, Tensor)]
     packet, error = operator.overloadpacket, None
+    for size in tensors[0].shape if packet in _NEED_ELEMENTS else ():
+        if hint(size) is None and (problem := _eager_error(operator, arguments, expression(size))):
+            aten._assert_scalar(size != 0, problem)
     if packet in _SELECTIONS and 0 in map(hint, tensors[0].shape):
         source, index = tensors
         is_valid = (index >= 0) & (index < source.shape[arguments.get("dim", 0)])

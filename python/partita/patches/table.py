@@ -282,6 +282,11 @@ TABLE = {
         "its decomposition also counts the labels after the first -1",
         Kernel("aten.multilabel_margin_loss_forward.default", multilabel_margin_loss, _AUTOGRAD),
     ),
+    "dropout": Patch(
+        When.AOT,
+        "where it drops nothing, it is traced as a copy and not as its operand",
+        Kernel("aten.dropout.default", eager_kernels.dropout, _BOTH),
+    ),
     "bernoulli": Patch(
         When.AOT,
         "it is traced as bernoulli_, which draws in another order",

@@ -5,14 +5,14 @@ Eager PyTorch updates nothing before the backward pass has ended. A step starts 
 
 import functools
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch._C import _storage_address  # type: ignore[attr-defined]
 
-from partita.capture.overlap import span
+from partita.capture.strides import span
 from partita.errors import Error
 
 
@@ -51,11 +51,11 @@ def _overlapping_pairs(tensors: dict[int, Tensor]) -> list[tuple[int, int]]:
 
 
 def apart_from_updates(
-    values: Sequence[Any],
+    values: list[Any],
     written: Collection[int],
     used: Collection[int],
     name_of: Callable[[Tensor], str | None],
-) -> Sequence[Any]:
+) -> list[Any]:
     """Replaces by a copy each of the `used` tensors that overlaps a written one."""
     tensors = {at: values[at] for at in (*used, *written) if isinstance(values[at], Tensor)}
     storages = list(map(_storage_address, tensors.values()))

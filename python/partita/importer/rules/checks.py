@@ -34,6 +34,12 @@ def check(b: Builder, x: Value, condition: Value, problem: str) -> Value:
     return b.check(condition, x, problem)
 
 
+@decomposition(aten._assert_async.default)
+def assert_async(condition: Tensor) -> None:
+    """Without a message, tracing would take it for dead code."""
+    aten._assert_async.msg(condition, "an assertion failed")
+
+
 def within(x: Tensor, least: float, most: float, what: str) -> Tensor:
     result: Tensor = checked(x, (x >= least) & (x <= most), f"{what} is out of range")
     return result

@@ -9,7 +9,7 @@ from torch import Tensor
 from partita.importer.builder import Builder
 from partita.importer.registry import RULES, Operator, Unsupported, complex_rule, decomposition
 from partita.importer.rules.arithmetic import as_value, promoted
-from partita.importer.rules.products import require_one_dtype
+from partita.importer.rules.products import matmul, require_one_dtype
 from partita.importer.value import Complex, Value
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -58,6 +58,7 @@ _LINEAR_IN_THE_FIRST = (
     *(aten.index.Tensor, aten.index_select.default, aten.gather.default),
     *(aten.alias.default, aten.clone.default, aten.lift_fresh_copy.default, aten.neg.default),
     *(aten.sum.dim_IntList, aten.mean.dim, aten.cumsum.default, aten.scalar_tensor.default),
+    aten.mean.default,
 )
 for _operator in _LINEAR_IN_THE_FIRST:
     _on_each_part(_operator, 0)
@@ -67,14 +68,17 @@ for _operator in (
     aten.sub.Tensor,
     aten.sub.Scalar,
     aten.copy.default,
+    aten.select_scatter.default,
     aten.slice_scatter.default,
 ):
     _on_each_part(_operator, 0, 1)
 _on_each_part(aten.empty.memory_format)
+_on_each_part(aten.empty_strided.default)
 _on_each_part(aten.empty_like.default)
 _on_each_part(aten.full.default, 1)
 _on_each_part(aten.full_like.default, 1)
 _on_each_part(aten.constant_pad_nd.default, 0, 2)
+_on_each_part(aten.index_put.default, 0, 2)
 _on_each_part(aten.where.self, 1, 2)
 
 
@@ -140,6 +144,13 @@ def magnitude(b: Builder, input: Complex) -> Value:
 def multiply(b: Builder, input: Any, other: Any) -> Complex:
     x, y, u, v = promoted(b, *_parts(b, input), *_parts(b, other))
     return Complex(x * u - y * v, x * v + y * u)
+
+
+@complex_rule(aten.mm.default, aten.bmm.default)
+def matrix_product(b: Builder, input: Complex, mat2: Complex) -> Complex:
+    times = functools.partial(matmul, b, dtype=b.dtype)
+    (x, y), (u, v) = _parts(b, input), _parts(b, mat2)
+    return Complex(times(x, u) - times(y, v), times(x, v) + times(y, u))
 
 
 @complex_rule(aten.reciprocal.default)

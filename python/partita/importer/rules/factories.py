@@ -16,14 +16,29 @@ from partita.importer.value import Scalar, Value
 aten, prims = torch.ops.aten, torch.ops.prims
 
 
+def _filled(b: Builder, value: Scalar) -> Value:
+    """An integer that varies is checked in each call, if the dtype is narrow enough to matter."""
+    result = b.full(b.shape, value, b.dtype)
+    is_narrow = b.dtype in (torch.int8, torch.uint8, torch.int16, torch.float16)
+    if not (is_narrow and isinstance(value, sympy.Expr) and value.is_integer):
+        return result
+    limits = (torch.finfo if b.dtype.is_floating_point else torch.iinfo)(b.dtype)
+    least, most = int(limits.min or -limits.max), int(limits.max)
+    if b.known(value >= least) and b.known(value <= most):
+        return result
+    wide = b.full((), value, torch.int64)
+    problem = f"a value cannot be converted to {b.dtype} without overflow"
+    return b.check((wide >= least) & (wide <= most), result, problem)
+
+
 @rule(aten.full.default, aten.full_like.default)
 def full(b: Builder, size_or_like: Shape | Value, fill_value: Scalar, **_: Any) -> Value:
-    return b.full(b.shape, fill_value, b.dtype)
+    return _filled(b, fill_value)
 
 
 @rule(aten.scalar_tensor.default)
 def scalar_tensor(b: Builder, s: Scalar, **_: Any) -> Value:
-    return b.full((), s, b.dtype)
+    return _filled(b, s)
 
 
 @rule(

@@ -127,11 +127,9 @@ def _dropout_mask(like: Tensor, p: float) -> Tensor:
 def dropout(b: Builder, input: Value, p: float, train: bool | None) -> tuple[Value, Value]:
     if train is False:
         return input, b.full(input.shape, True, torch.bool)
-    if p == 1:
-        return input * 0, b.full(input.shape, False, torch.bool)
     kept = _draw_like(b, _first_argument(b), torch.bool, _dropout_mask, p)
     x = input.widened()
-    return x * kept.to(x.dtype) * (1 / (1 - p)), kept
+    return x * kept.to(x.dtype) * (0 if p == 1 else 1 / (1 - p)), kept
 
 
 @decomposition(aten.bernoulli.Tensor)

@@ -76,12 +76,12 @@ def var_mean(
     correction: Scalar | None = None,
     keepdim: bool = False,
 ) -> tuple[Value, Value]:
-    """As on the CPU, f32 is summed in f64, where no square overflows or vanishes.
+    """As on the CPU, f32 and bf16 are summed in f64, where no square overflows or vanishes.
 
     The batch and group norms that decompose into this stay in f32, as their kernels' results do.
     """
     is_for_norm = "_norm" in str(b.node.meta.get("original_aten"))
-    x = input.to(torch.float64) if input.dtype == torch.float32 and not is_for_norm else input
+    x = input if is_for_norm or input.dtype == torch.float16 else input.to(torch.float64)
     return moments(b, x.widened(), reduced_dims(x, dim), 1 if correction is None else correction)
 
 

@@ -1,0 +1,71 @@
+"""Corrects the differentiable views that AOTAutograd returns otherwise than eager PyTorch does."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor, fx
+from torch._C._autograd import CreationMeta, _get_creation_meta
+
+from partita.importer.nodes import results_of
+
+Call = Callable[..., Any]
+
+
+def _fake(node: Any) -> Any:
+    return node.meta.get("example_value") if isinstance(node, fx.Node) else None
+
+
+def _is_differentiable_view(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad and value._is_view()
+
+
+def _is_as_strided(node: fx.Node) -> bool:
+    name = str(getattr(node.target, "__name__", node.target))
+    return node.op.startswith("call") and name.partition(".")[0] == "as_strided"
+
+
+def _strided_operands(view: Any, operands: Sequence[fx.Node]) -> list[fx.Node]:
+    """Those that autograd passes between a view and its base, which after a write are none."""
+    by_function = {_fake(x).grad_fn: x for x in operands if _fake(x)._base is view._base}
+    found, function = list[fx.Node](), view.grad_fn
+    while function not in (None, view._base.grad_fn) and function.next_functions:
+        if (function := function.next_functions[0][0]) is not None and function in by_function:
+            found.insert(0, by_function[function])
+    return found
+
+
+def _view_like(operand: Tensor, view: Tensor) -> Tensor:
+    return operand.as_strided(view.shape, view.stride(), view.storage_offset())
+
+
+def keep_returned_views(module: fx.GraphModule) -> Callable[[Call], Call]:
+    """Adds results to a Dynamo graph, and gives the wrapper that takes them off again."""
+    graph, results = module.graph, results_of(module.graph)
+    views = {at: _fake(x) for at, x in enumerate(results) if _is_differentiable_view(_fake(x))}
+    operands = [node.all_input_nodes[0] for node in graph.nodes if views and _is_as_strided(node)]
+    operands = [node for node in operands if _is_differentiable_view(_fake(node))]
+    count, chains = len(results), {}
+    for place, view in views.items():
+        # `as_strided` gives no gradient to elements outside its operand, but AOTAutograd would take
+        # the result straight from the base.
+        if found := _strided_operands(view, operands):
+            chains[place] = [*range(len(results), len(results) + len(found)), place]
+            results += found
+        # Chunks of a written input would lie in its new value, unless it is returned beside them.
+        if _get_creation_meta(view) == CreationMeta.MULTI_OUTPUT_NODE and view._version:
+            inputs = graph.find_nodes(op="placeholder")
+            bases = ((x, getattr(_fake(x), "_base", None)) for x in inputs)
+            results += [x for x, base in bases if view._base is base or view._base is _fake(x)]
+    if len(results) == count:
+        return lambda compiled: compiled
+    graph.output_node().args = (tuple(results),)
+    module.recompile()
+
+    def call(compiled: Call, *inputs: Any) -> list[Any]:
+        values = list(compiled(*inputs))
+        for place, chain in chains.items():
+            values[place] = functools.reduce(_view_like, [values[at] for at in chain])
+        return values[:count]
+
+    return lambda compiled: functools.partial(call, compiled)
