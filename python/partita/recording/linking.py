@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx, nn
+from torch._guards import TracingContext
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from partita.capture.aot import Differentiated
@@ -193,6 +194,7 @@ class _Linker:
             {positions[inputs[value]]: node for value, node in written.items()},
             saved,
             {at: node for at, node in enumerate(kept) if node is not None},
+            TracingContext(self._symbols.mode),
         )
         return Linked(pair, places)
 
