@@ -284,10 +284,10 @@ def functionalize(
         raise _Done
 
     with contextlib.suppress(_Done), _adapted(graph):
-        aot_module_simplified(
+        run_aot_autograd(
             graph,
             inputs,
-            fw_compiler=stop,  # type: ignore[arg-type]
+            fw_compiler=stop,
             partition_fn=split,
             decompositions=decompositions_in_eager_order(),
         )
