@@ -133,7 +133,7 @@ def _written_view(graph: fx.Graph, target: fx.Node, write: Write) -> fx.Node:
     return target
 
 
-def _copy_back_only_parts(graph: fx.Graph) -> None:
+def copy_back_only_parts(graph: fx.Graph) -> None:
     """No program writes to an input that has gaps or is complex, so PyTorch copies into it."""
     copies: Any = graph.find_nodes(op="call_function", target=aten.copy_.default)
     for copy in copies:
@@ -164,5 +164,5 @@ def settle_writes(graph: fx.Graph, in_place: bool) -> dict[int, int]:
     _copy_saved_inputs(graph, written)
     _view_inputs_again(graph, written)
     returned = _write_parts_in_place(graph) if in_place else {}
-    _copy_back_only_parts(graph)
+    copy_back_only_parts(graph)
     return returned

@@ -14,6 +14,7 @@ from torch._guards import TracingContext, tracing
 
 from partita.capture import interior
 from partita.capture.aot import Compiled
+from partita.capture.lent import any_is_lent, in_common_storages
 from partita.capture.naming import ModelNames
 from partita.execution.lowering import GraphLowering
 from partita.options import Options
@@ -65,13 +66,17 @@ class Overlap(Exception):
 
 
 class _Writes:
-    def __init__(self, is_written: Sequence[bool]) -> None:
+    def __init__(self, is_written: Sequence[bool], is_weight: Sequence[bool]) -> None:
         self._is_written = is_written if any(is_written) else ()
         self._is_read = [not x for x in is_written]
+        self._may_be_lent = [not x for x in is_weight]
 
     def overlap(self, inputs: Sequence[Tensor]) -> bool:
         if not self._is_written:
             return False
+        if any_is_lent(itertools.compress(inputs, self._may_be_lent)):
+            positions = list(itertools.compress(itertools.count(), self._is_written))
+            inputs = in_common_storages(inputs, positions)
         written = list(map(_storage_address, itertools.compress(inputs, self._is_written)))
         others = map(_storage_address, itertools.compress(inputs, self._is_read))
         return len(distinct := set(written)) < len(written) or not distinct.isdisjoint(others)
@@ -218,7 +223,8 @@ class Replays:
         backend, tape, recorded = self._backend, recording.tape, recording.symbols
         linked, symbols = known or self._link(graph, tape, recorded)
         pair, first = linked.graphs, len(symbols.values)
-        writes = _Writes([first + at in pair.mutations for at in range(len(tape.inputs))])
+        is_written = [first + at in pair.mutations for at in range(len(tape.inputs))]
+        writes = _Writes(is_written, [x.is_weight for x in tape.inputs])
         if writes.overlap(inputs[first:]):
             raise Declined("a written input shares its memory")
         floats = [at for at, x in enumerate(pair.results) if x.meta["val"].is_floating_point()]

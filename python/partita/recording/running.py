@@ -10,6 +10,7 @@ from torch import Tensor, fx
 
 from partita.capture import interior
 from partita.capture.aot import Compiled
+from partita.capture.writes import copy_back_only_parts
 from partita.errors import Error
 from partita.execution.lowering import GraphLowering
 from partita.importer.layout import Layout
@@ -61,6 +62,7 @@ def compile_linked(
             _add(graph, aten.copy_.default, target, value)
     graph.output_node().args = ((*pair.results, *saved, *(() if in_place else written.values())),)
     graph.eliminate_dead_code(fx.Node.is_impure)
+    copy_back_only_parts(graph)
     forward = lowering.forward(pair.forward, pair.positions, set(pair.mutations))
     if written:
         forward = _writing(forward, list(pair.mutations), count + len(saved))
