@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 import partita
+from partita.errors import CannotCompile
 
 SAMPLES = 3
 # For each element, relative to its own size plus the root mean square of its tensor.
@@ -39,7 +40,6 @@ _UNDEFINED = {
     r"(special.)?polygamma.*": {"large", "infinities"},
 }
 # An unsupported operator, a graph break, or sizes that depend on data; not the compiler failing.
-_REFUSAL = re.compile(r"strict=True, but|cannot capture.*(DataDependent|Unbacked)", re.DOTALL)
 
 
 class Verdict(enum.Enum):
@@ -397,7 +397,7 @@ def check(name: str, settings: Settings, kinds: Sequence[str] = ("values",)) -> 
                 if getattr(trial, kind)():
                     results[kind] = Result(Verdict.RIGHT)
         except Exception as error:
-            if isinstance(error, partita.Error) and _REFUSAL.match(str(error)):
+            if isinstance(error, CannotCompile):
                 results[kind] = Result(Verdict.REFUSED, str(error))
             else:
                 results[kind] = Result(Verdict.WRONG, f"{type(error).__name__}: {error}")

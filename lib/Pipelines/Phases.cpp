@@ -92,10 +92,22 @@ void partita::buildPipelineFrom(Phase first, OpPassManager &pm,
     build(pm, options);
 }
 
+static bool hasShards(ModuleOp module) {
+  auto isShard = [](Operation &op) {
+    return op.hasAttr(place::kShardAttrName) ||
+           (isa<place::CollectiveOp>(op) && !place::spansProcesses(&op));
+  };
+  return llvm::any_of(module.getOps<func::FuncOp>(), [&](func::FuncOp func) {
+    return llvm::any_of(func.getOps(), isShard);
+  });
+}
+
 static LogicalResult checkPhase(ModuleOp module, Phase phase) {
   auto [next, witness] = findProgress(module);
-  // IR that is placed may still be a source.
-  if (next == phase || (phase < next && next <= Phase::Fuse))
+  // IR that is placed may still be a source, unless it is cut into shards.
+  if (next == phase ||
+      (phase < next && next <= Phase::Fuse &&
+       !(module->hasAttr(kPlacedAttrName) && hasShards(module))))
     return success();
   // Fusion may find nothing to compute. Bufferizing names any op that it left.
   if (next == Phase::Fuse && phase == Phase::Schedule)

@@ -51,8 +51,8 @@ struct SchemaParser final : llvm::cl::parser<std::string> {
              std::string &value) {
     const OptionSpec &spec = *findOptionSpec(option.ArgStr);
     // MLIR takes the braces off a value, those of a JSON object too.
-    bool wasObject = llvm::is_contained({"JSON", "MAP"}, option.ValueStr) &&
-                     (text.empty() || text.starts_with("\""));
+    bool wasObject =
+        text.empty() ? option.ValueStr == "JSON" : text.starts_with("\"");
     PipelineOptions unused;
     auto normal =
         spec.set(unused, wasObject ? ("{" + text + "}").str() : text.str());

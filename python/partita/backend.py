@@ -17,7 +17,7 @@ from partita.capture.interior import Interior
 from partita.capture.naming import ModelNames
 from partita.capture.overlap import dispatch_on_overlap
 from partita.device_map import check_against_model, look_up, main_device, named_weights
-from partita.errors import Error, warn
+from partita.errors import CannotCompile, Error, warn
 from partita.execution.compilation import Compiler
 from partita.execution.history import History
 from partita.execution.lowering import GraphLowering
@@ -243,12 +243,12 @@ class Backend:
 
     def on_graph_break(self, description: str) -> None:
         if self.options.strict:
-            raise Error(f"{self.demand}, but there is a graph break at {description}")
+            raise CannotCompile(f"{self.demand}, but there is a graph break at {description}")
         self._note_fallback(f"Python runs between compiled graphs at {description}")
 
     def _on_unsupported(self, operators: list[UnsupportedOp]) -> None:
         if self.options.strict:
-            raise Error(f"{self.demand}, but {list_unsupported(operators)}")
+            raise CannotCompile(f"{self.demand}, but {list_unsupported(operators)}")
         for operator in operators:
             self._note_fallback(f"{operator} is not supported, and runs in PyTorch")
 
@@ -279,10 +279,10 @@ def _batch_position(inputs: Sequence[Any], owners: Sequence[dynamo.Owner | None]
 
 def _raising(error: Error) -> Compiled:
     """Dynamo would wrap an error that a back end raises in one of its own."""
-    message = str(error)
+    kind, message = type(error), str(error)
 
     def fail(*_: Any) -> NoReturn:
-        raise Error(message)
+        raise kind(message)
 
     return fail
 

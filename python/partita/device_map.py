@@ -10,7 +10,7 @@ from typing import Literal
 import torch
 
 from partita.adapters.bitsandbytes import quantization_state
-from partita.errors import Error, warn
+from partita.errors import BadOption, Error, warn
 from partita.native.compiler import read_option
 
 # A logical device, or where an offloaded weight is stored.
@@ -48,7 +48,7 @@ def parse_strategy(device_map: object) -> str | None:
     """The strategy that is named in place of a map, if one is."""
     if not isinstance(device_map, str) or not device_map.isidentifier():
         return None
-    with contextlib.suppress(Error):
+    with contextlib.suppress(BadOption):
         if read_option("device_map", device_map) == device_map:
             return device_map
     return None
@@ -61,7 +61,7 @@ def parse_device_map(device_map: object) -> DeviceMap:
             raise Error(f"the device map has the key {key!r}, but keys must be module names")
     try:
         parsed = _read(entries)
-    except Error:
+    except BadOption:
         if entries is device_map:
             raise
         raise Error(f"device_map must be a dict, a device or 'auto', not {device_map!r}") from None

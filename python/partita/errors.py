@@ -10,6 +10,14 @@ class Error(RuntimeError):
     __module__ = "partita"
 
 
+class CannotCompile(Error):
+    """The model is valid, but has an operator, a graph break or a size that Partita lacks."""
+
+
+class BadOption(Error):
+    """The compiler has no such option, or the option no such value."""
+
+
 # What PyTorch raises over an input that does not fit. Each stays catchable as itself.
 _RESTATED: dict[type, type] = {
     kind: type(kind.__name__, (Error, kind), {"__module__": "partita"})

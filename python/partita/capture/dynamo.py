@@ -22,9 +22,14 @@ from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource
 from torch._dynamo.utils import counters, get_metrics_context, graph_break_reasons
 from torch._functorch._aot_autograd import runtime_wrappers
-from torch.fx.experimental.symbolic_shapes import guard_bool
+from torch._subclasses.fake_tensor import DataDependentOutputException
+from torch.fx.experimental.symbolic_shapes import (
+    GuardOnDataDependentSymNode,
+    PendingUnbackedSymbolNotFound,
+    guard_bool,
+)
 
-from partita.errors import Error
+from partita.errors import CannotCompile, Error
 
 __all__ = ["ComptimeContext", "compile_lock", "comptime", "mark_static"]
 
@@ -269,6 +274,13 @@ def saw_the_model_raise(error: Exception) -> bool:
     return isinstance(error.__cause__ or error.__context__, exc.ObservedException)
 
 
+_SIZE_FROM_DATA = (
+    GuardOnDataDependentSymNode,
+    PendingUnbackedSymbolNotFound,
+    DataDependentOutputException,
+)
+
+
 def as_error(error: Exception, demand: str) -> Error:
     """Restates a failure to trace, whose text has the user's code. `demand` forbids breaks."""
     if isinstance(inner := getattr(error, "inner_exception", None), Error):
@@ -276,8 +288,9 @@ def as_error(error: Exception, demand: str) -> Error:
     if isinstance(error, exc.Unsupported | exc.UserError):
         stack = getattr(error, "real_stack", None)
         summary = _describe_break(str(error), stack)
-        return Error(f"{demand}, but there is a graph break at {summary}\n\n{error}")
-    return Error(f"cannot capture the model: {error}")
+        return CannotCompile(f"{demand}, but there is a graph break at {summary}\n\n{error}")
+    kind = CannotCompile if isinstance(inner or error.__context__, _SIZE_FROM_DATA) else Error
+    return kind(f"cannot capture the model: {error}")
 
 
 def share_sizes(graph: fx.Graph, position: int) -> None:

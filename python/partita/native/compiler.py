@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_size_t, c_void_p
 
-from partita.errors import Error, warn
+from partita.errors import BadOption, Error, warn
 from partita.native.cache import DiskCache, Kind
 from partita.native.library import load_library
 from partita.progress import showing_progress
@@ -53,10 +53,10 @@ def _ask(query: str, *arguments: object, subject: str = "the compiler's answer")
     """Calls a function that answers at once, without the worker and so without LLVM."""
     answers: list[bytes] = []
     handler = _TextHandler(lambda text, _: answers.append(text))
-    failed = getattr(_library(), query)(*arguments, handler, None)
+    code = getattr(_library(), query)(*arguments, handler, None)
     answer = answers[0].decode(errors="replace")
-    if failed:
-        raise Error(f"{subject} {answer}")
+    if code:
+        raise (BadOption if code == _BAD_OPTION else Error)(f"{subject} {answer}")
     return answer
 
 
@@ -135,7 +135,7 @@ def _compile(
             message = error.decode(errors="replace").rstrip()
             code = library.partitaCompilationGetErrorCode(compilation)
             if code in (_DOES_NOT_FIT, _BAD_OPTION):
-                raise DoesNotFit(message) if code == _DOES_NOT_FIT else Error(message)
+                raise DoesNotFit(message) if code == _DOES_NOT_FIT else BadOption(message)
             raise Error(f"{message}\n{_save_reproducer(source, options)}")
         # Keys are checked against the whole model, of which a program may be only a part.
         warnings = [
