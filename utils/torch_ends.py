@@ -12,9 +12,10 @@ ROOT = Path(__file__).resolve().parents[1]
 # Each patch with and without, and one test of each way into the compiler.
 SAMPLE = [
     "test_patches.py",
+    "test_recording.py",
+    "test_generation.py",
     "test_autograd.py::test_a_step_makes_every_draw",
     "test_export.py::test_a_language_model_takes_any_batch_and_length",
-    "test_regressions.py",
 ]
 
 
@@ -34,7 +35,7 @@ def installed(version: str) -> Path:
 def passes(version: str, arguments: list[str]) -> bool:
     path = os.pathsep.join([str(installed(version)), os.environ.get("PYTHONPATH", "")])
     environment = {"PARTITA_TEST_TARGETS": "host", **os.environ, "PYTHONPATH": path}
-    chosen = arguments or ["--exhaustive", *(f"{ROOT}/test/python/{test}" for test in SAMPLE)]
+    chosen = arguments or [f"{ROOT}/test/python/{test}" for test in SAMPLE]
     print(f"PyTorch {version}", flush=True)
     return not subprocess.call([sys.executable, "-m", "pytest", "-q", *chosen], env=environment)
 

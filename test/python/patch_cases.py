@@ -3,6 +3,7 @@
 import copy
 import functools
 import importlib
+import random
 import warnings
 
 import accelerate
@@ -88,8 +89,8 @@ def check_placement(model):
 
 @case("back end's name")
 def _name():
-    registry = torch._dynamo.backends.registry
-    assert registry._BACKENDS["partita"].load() is partita.backend.backend
+    assert "partita" in torch.compiler.list_backends()
+    assert torch._dynamo.lookup_backend("partita") is partita.backend.backend
 
 
 @case("accelerate's list")
@@ -217,6 +218,15 @@ def _write_to_a_scalar():
         last.copy_(x[0])
 
     check_results(remember, [torch.ones(2).double(), torch.tensor(5).double()])
+
+
+@case("Python's generators")
+def _numbers_from_python():
+    ours, theirs, x = random.Random(0), random.Random(0), torch.ones(1)
+    held = whole(lambda x: x * ours.random())[0]
+    assert_matches([held(x) for _ in range(2)], [x * theirs.random() for _ in range(2)])
+    unseeded = whole(lambda x: x * random.Random().random())[0]
+    assert len({unseeded(x).item() for _ in range(3)}) == 3
 
 
 @case("checkpoint handler")

@@ -23,7 +23,7 @@ from torch.utils.checkpoint import checkpoint
 
 import partita
 from partita import patches
-from partita.patches import TABLE, When, versions
+from partita.patches import TABLE, When, tracer, versions
 from partita.patches.changes import Add, Replace, find
 from partita.patches.patch import Patch
 
@@ -47,6 +47,15 @@ def left_out(name):
         yield
     patches.uninstall()
     patches.install()
+
+
+@pytest.fixture
+def just_imported():
+    """Dynamo has yet to look up the back end's name."""
+    patches.uninstall()
+    registry = torch._dynamo.backends.registry
+    registry._COMPILER_FNS.pop("partita", None)
+    registry._BACKENDS["partita"] = tracer.entry_point()
 
 
 def test_every_patch_has_a_case():
@@ -77,6 +86,7 @@ def places_of_our_functions():
     """Where the modules of other libraries, and their classes, hold a function of Partita's."""
 
     def is_ours(value):
+        value = value.__func__ if type(value) is staticmethod else value
         return type(value) is types.FunctionType and value.__code__.co_filename.startswith(folder)
 
     folder, places = f"{PACKAGE}/", set()
@@ -152,10 +162,9 @@ def test_importing_only_registers_the_name():
     )
 
 
+@pytest.mark.usefixtures("just_imported")
 @torch.no_grad()
-def test_the_back_ends_first_trace_has_the_patches(monkeypatch):
-    patches.uninstall()
-    monkeypatch.delitem(torch._dynamo.backends.registry._COMPILER_FNS, "partita", raising=False)
+def test_the_back_ends_first_trace_has_the_patches():
     model, x = accelerate.cpu_offload(mlp(1), "cpu"), torch.ones(2, 8)
     assert_matches(named(model)(x), model(x))
 
@@ -202,10 +211,10 @@ def test_a_library_that_is_imported_later_is_patched(monkeypatch):
 
 
 @pytest.mark.parametrize("as_back_end", [False, True])
+@pytest.mark.usefixtures("just_imported")
 @torch.no_grad()
 def test_a_4_bit_layer_may_be_hooked_before_the_first_compilation(as_back_end):
     layer = pytest.importorskip("bitsandbytes").nn.Linear4bit(64, 8)
-    patches.uninstall()
     model, x = nn.Sequential(layer).to("cpu"), torch.randn(1, 64)
     accelerate.dispatch_model(model, {"0": "cpu"}, force_hooks=True)
     compiled = (named if as_back_end else partita.compile)(model, target="host", strict=True)

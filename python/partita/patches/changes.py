@@ -47,6 +47,7 @@ def _assigned(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 def _positional_count(function: Callable[..., Any]) -> tuple[int, bool]:
     """How many positional parameters it names, and whether it takes any more."""
+    function = function.__func__ if isinstance(function, staticmethod) else function
     kinds = [x.kind for x in inspect.signature(function, follow_wrapped=False).parameters.values()]
     return sum(kind in _POSITIONAL for kind in kinds), inspect.Parameter.VAR_POSITIONAL in kinds
 

@@ -34,6 +34,7 @@ class Patch:
         *changes: Change,
         library: str = "torch",
         only_with: str | None = None,
+        since: str | None = None,
         before: str | None = None,
     ) -> None:
         """
@@ -41,11 +42,13 @@ class Patch:
             reason: What would go wrong without it.
             library: A module that something else must have imported.
             only_with: What it must also find, where only some of the library's releases have it.
-            before: The first release of PyTorch that does not need it.
+            since, before: The first release of PyTorch that may need it, and that does not.
         """
         self.when, self.reason, self.changes, self.library = when, reason, changes, library
         self._only_with = only_with
-        self.is_needed = before is None or release(torch.__version__) < release(before)
+        current = release(torch.__version__)
+        is_early = since is not None and current < release(since)
+        self.is_needed = not is_early and (before is None or current < release(before))
 
     @property
     def applies(self) -> bool:

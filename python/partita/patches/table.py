@@ -29,6 +29,7 @@ _DYNAMO = "torch._dynamo.config"
 _AOT = "torch._functorch.config"
 _INDUCTOR = "torch._inductor.config"
 _BUILDER = "torch._dynamo.variables.builder"
+_MISC = "torch._dynamo.variables.misc"
 _FAKES = "torch._subclasses.fake_tensor"
 _FUNCTIONAL = "torch._subclasses.functional_tensor"
 _STAGES = "torch._functorch._aot_autograd"
@@ -125,9 +126,7 @@ TABLE = {
     "loggers": Patch(
         When.INSTALLED,
         "the graph breaks at transformers' warning_once",
-        Replace(
-            "torch._dynamo.variables.misc:LoggingLoggerVariable.call_method", tracer.logging_once
-        ),
+        Replace(f"{_MISC}:LoggingLoggerVariable.call_method", tracer.logging_once),
         Uses("torch._dynamo.variables:ConstantVariable.create"),
     ),
     "input gradients": Patch(
@@ -144,6 +143,13 @@ TABLE = {
             "torch._dynamo.output_graph:OutputGraph.remove_tensorify_specialized_graphargs",
             tracer.keeping_scalar_writes,
         ),
+    ),
+    "Python's generators": Patch(
+        When.INSTALLED,
+        "a random.Random draws the same numbers in every call",
+        Replace(f"{_MISC}:RandomVariable.is_supported_random_obj", tracer.tracing_no_generator),
+        Replace(f"{_MISC}:RandomClassVariable.call_function", tracer.demanding_a_seed),
+        Uses("torch._dynamo.exc:unimplemented"),
     ),
     "checkpoint handler": Patch(
         When.INSTALLED,
@@ -205,6 +211,7 @@ TABLE = {
         When.AOT,
         "a draw under checkpoint is refused, even where nothing is differentiated",
         Switch(_AOT, {"remat_using_tags_for_fwd_loss_bwd_graph": False}),
+        since="2.12",
     ),
     "unused draws": Patch(
         When.AOT,

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._dynamo import variables
+from torch._dynamo import exc, variables
 from torch._dynamo.eval_frame import skip_code
 from torch.utils.checkpoint import checkpoint
 
@@ -132,6 +132,28 @@ def keeping_scalar_writes(original: Function) -> Function:
             node.meta["example_value"] = value
 
     return remove_unused_floats
+
+
+def tracing_no_generator(original: Function) -> Any:
+    return staticmethod(lambda generator: not is_tracing_for_partita() and original(generator))
+
+
+def demanding_a_seed(original: Function) -> Function:
+    @functools.wraps(original)
+    def call_function(variable: Any, translator: Any, args: Any, kwargs: Any) -> Any:
+        is_seeded = (
+            args and args[0].is_python_constant() and args[0].as_python_constant() is not None
+        )
+        if not is_seeded and is_tracing_for_partita():
+            exc.unimplemented(
+                gb_type="random.Random without a constant seed",
+                context="",
+                explanation="Every call of the graph would draw the same numbers.",
+                hints=[],
+            )
+        return original(variable, translator, args, kwargs)
+
+    return call_function
 
 
 def diverted_checkpoint() -> Function:
