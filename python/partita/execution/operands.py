@@ -52,6 +52,7 @@ class Operand:
         self.torch_devices = [options.torch_device(entry.device) for entry in entries]
         self._order = None if layout.is_row_major else layout.order
         self._dim = None if self.home.split is None else layout.order[self.home.split]
+        self._is_plain = len(entries) == 1 and self._order is None and bool(layout.shape)
         is_on_gpu = options.target != "host" and not self.home.is_offloaded
         self._alignment = _GPU_ALIGNMENT if is_on_gpu else layout.dtype.itemsize
 
@@ -86,6 +87,17 @@ class Operand:
         if isinstance(tensor, Sharded):
             return self._parts_in_place(tensor) is not None
         return self.is_whole and tensor.device == self.torch_devices[0]
+
+    def takes_as_it_is(self, tensor: Tensor) -> bool:
+        """A quick test for the usual case, in which `bind` would have nothing to do."""
+        return (
+            self._is_plain
+            and type(tensor) is Tensor
+            and tensor.is_contiguous()
+            and tensor.device == self.torch_devices[0]
+            and not tensor.is_neg()
+            and tensor.data_ptr() % self._alignment == 0
+        )
 
     def brought_home(self, tensor: Tensor) -> Tensor:
         """A copy of a dense tensor that `is_at_home`, with its shape and strides."""

@@ -197,6 +197,9 @@ class TensorProgram:
     def _bind_inputs(self, frame: _Frame, inputs: Sequence[Tensor]) -> list[_Copy]:
         copies = []
         for operand, tensor, slots in zip(self.inputs, inputs, frame.inputs):
+            if operand.takes_as_it_is(tensor):
+                slots[0].data = tensor.data_ptr()
+                continue
             is_state = operand.is_written and not operand.is_whole
             if is_state and not operand.is_at_home(tensor) and not shares_memory(tensor):
                 shard_in_place(tensor, operand)

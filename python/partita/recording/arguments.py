@@ -74,11 +74,14 @@ class Arguments:
         self.structure = tuple(self._structure)
 
     def _visit_all(self, values: Any, depth: int) -> None:
-        structure, seen = self._structure, self._seen
+        structure, numbers, seen = self._structure, self.numbers, self._seen
         for value in values:
             kind = type(value)
-            if kind is int:
-                self.numbers.append(value)
+            if kind is tuple and depth < _DEEPEST:
+                structure += (tuple, len(value))
+                self._visit_all(value, depth + 1)
+            elif kind is int:
+                numbers.append(value)
                 structure.append(int)
             elif kind is float:
                 self.floats.append(value.hex())
@@ -91,9 +94,9 @@ class Arguments:
                 seen[id(value)] = len(seen)
                 if value.layout is not torch.strided or value.is_nested:
                     raise Declined("an argument is sparse or nested")
-                shape = value.shape
                 self.tensors.append(value)
-                self.numbers += (*shape, *value.stride())
+                numbers += (shape := value.shape)
+                numbers += value.stride()
                 structure += (kind, value.dtype, value.device, value.requires_grad, len(shape))
                 if value.is_neg() or value.is_conj():
                     raise Declined("an argument is a conjugated or negated view")

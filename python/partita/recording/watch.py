@@ -75,6 +75,11 @@ class _Table:
         self.contents: dict[Any, Any] = {}
         self.is_whole = self.is_of_tensor = False
 
+    @property
+    def was_empty(self) -> bool:
+        is_plain = type(self.target) in (dict, collections.OrderedDict) and not self.is_of_tensor
+        return is_plain and self.is_whole and not self.contents
+
     def current(self) -> dict[Any, Any]:
         if self.is_of_tensor:
             return _without_notes(self.target)
@@ -211,11 +216,14 @@ class Watch:
             for key, value in table.contents.items():
                 if isinstance(value, Tensor):
                     table.contents[key] = _SomeTensor(value)
-        self._ordered = list(self._tables.values())
+        self._ids = {*self._tables, *map(id, self._objects), *map(id, self._holders)}
+        # Most are tables of hooks, and it is quicker to ask if they are still empty.
+        self._empty = [table.target for table in self._tables.values() if table.was_empty]
+        skipped = set(map(id, self._empty))
+        self._ordered = [x for at, x in self._tables.items() if at not in skipped]
         self._places = {id(table.target): at for at, table in enumerate(self._ordered)}
         self._targets = [table.target for table in self._ordered]
         self._versions = [table.version for table in self._ordered]
-        self._ids = {*self._places, *map(id, self._objects), *map(id, self._holders)}
         self._tables = {}
 
     def holds_any(self, objects: Iterable[Any]) -> bool:
@@ -239,6 +247,9 @@ class Watch:
 
     def difference(self) -> Change | str | None:
         """Something that is not as it was."""
+        if any(self._empty):
+            table = next(filter(None, self._empty), {})
+            return Change(table, "a hook or an attribute", ABSENT, None)
         versions = list(map(dict_version, self._targets))
         if versions != self._versions:
             differs = map(operator.ne, versions, self._versions)
