@@ -10,6 +10,7 @@ from models import mlp
 from torch import nn
 
 import partita
+from partita.execution import repacking
 
 
 def _model():
@@ -75,3 +76,46 @@ def test_a_gpu_counts_filters_beside_their_originals(gpu_target):
     compiled = compile_strictly(model, gpu_target, freeze=True)
     compiled(x.cuda() if gpu_target == "cuda" else x)
     assert compiled.report().devices[0].weight_bytes == 2 * model.weight.nbytes
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize("when", ["before", "between"])
+def test_a_write_through_numpy_is_seen(freeze, when, monkeypatch):
+    monkeypatch.setattr(repacking, "_LEAST_BYTES", 0)
+    model, x = nn.Linear(64, 64), torch.randn(32, 64)
+    compiled = compile_strictly(model, "host", freeze=freeze)
+    if when == "between":
+        compiled(x)
+    array = model.weight.detach().numpy()
+    for _ in range(2):
+        result = compiled(x)
+        assert_matches(result, x @ torch.tensor(array).T + model.bias)
+        array *= 2
+    assert any("outside PyTorch" in line for line in compiled.report().fallbacks) == freeze
+
+
+@torch.no_grad()
+def test_weights_are_repacked_by_default_where_that_pays_and_fits(monkeypatch):
+    monkeypatch.setattr(repacking, "_LEAST_BYTES", 0)
+    size = 4 * 128 * 128
+
+    def copies(compiled, rows):
+        x = torch.randn(rows, 128)
+        assert_matches(compiled(x), x @ compiled.weight.clone().T)
+        return 1 + any(x.repacks for x in compiled._backend._compiler._repacking._programs)
+
+    def new(**options):
+        return compile_strictly(nn.Linear(128, 128, bias=False), "host", **options)
+
+    assert copies(new(), 1) == 1
+    assert copies(new(max_memory={0: 3 * size}), 32) == 1
+    limited = new(max_memory={0: 6 * size})
+    assert copies(limited, 32) == 2
+    with pytest.raises(partita.Error, match="limit"):
+        copies(limited, 600)
+    assert copies(limited, 32) == 1
+    changing = new()
+    for expected in (2, 2, 2, 1):
+        assert copies(changing, 32) == expected
+        changing.weight.data.mul_(2)

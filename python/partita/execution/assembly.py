@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 from partita.errors import Error
 from partita.execution.plan import ASSERTIONS, Plan, choose_outputs
 from partita.execution.planning import PlannedProgram
-from partita.execution.program import TensorProgram
+from partita.execution.repacking import RepackedProgram
 from partita.importer.builder import HostInput
 from partita.importer.function import Function, FunctionImporter
 from partita.importer.layout import as_pairs
@@ -29,7 +29,7 @@ class Assembler:
     def __init__(
         self,
         source: fx.GraphModule,
-        load: Callable[[Function], TensorProgram | PlannedProgram],
+        load: Callable[[Function], RepackedProgram | PlannedProgram],
         spread: bool,
     ) -> None:
         self._source, self._load, self._spread = source, load, spread

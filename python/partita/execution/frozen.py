@@ -5,6 +5,7 @@ none, as PyTorch clears the mark before anything may write. With no copy alive, 
 """
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
 
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 from torch._C import _is_cow_tensor  # type: ignore[attr-defined]
 
-from partita.execution.mapped import release_file_pages
+from partita.execution.mapped import checkpoint_ranges, release_file_pages
 from partita.native.owners import Parameters
 from partita.sharded.tensor import Sharded, shares_memory, stored_tensors
 
@@ -33,10 +34,28 @@ def _is_marked(tensor: Tensor) -> bool:
     return _is_cow_tensor(tensor) and "partita_mark" in vars(tensor.untyped_storage())
 
 
+class Unwatchable(Exception):
+    """Repacked forms cannot be kept up to date, or not at a fair cost."""
+
+
+def find_unwatchable(weights: Mapping[str, Tensor]) -> str | None:
+    """One to whose memory NumPy, another library or another process may write."""
+    checkpoints = functools.cache(checkpoint_ranges)
+
+    def can_watch(weight: Tensor) -> bool:
+        if isinstance(weight, Sharded):
+            return True
+        if weight.untyped_storage().resizable():
+            return not (weight.is_cpu and weight.is_shared())
+        return not shares_memory(weight) and any(weight.data_ptr() in x for x in checkpoints())
+
+    return next((name for name, weight in weights.items() if not can_watch(weight)), None)
+
+
 def _stamp(weight: Tensor) -> Hashable:
     """Marks a weight, and returns what differs once it has changed."""
-    is_foreign = not isinstance(weight, Sharded) and not weight.untyped_storage().resizable()
-    if is_foreign and not shares_memory(weight):  # A mapped checkpoint takes no mark.
+    # A mapped checkpoint takes no mark.
+    if not isinstance(weight, Sharded) and not weight.untyped_storage().resizable():
         with torch.inference_mode(weight.is_inference()):
             former = weight.data
             weight.data = former.clone()
@@ -49,16 +68,22 @@ def _stamp(weight: Tensor) -> Hashable:
 
 
 class FrozenWeights:
-    def __init__(self) -> None:
+    def __init__(self, most_changes: float) -> None:
         self._stamps: dict[str, Hashable] = {}
+        self._changes_left = most_changes
 
     def watch(self, weights: Mapping[str, Tensor], parameters: Parameters) -> None:
         """Has the runtime forget what it derived from those that have changed."""
-        for name, weight in weights.items():
-            stamp = _stamp(weight)
-            if self._stamps.setdefault(name, stamp) != stamp:
-                self._stamps[name] = stamp
-                parameters.invalidate(name)
+        if name := find_unwatchable(weights):
+            raise Unwatchable(f"{name} shares its memory with something outside PyTorch")
+        stamps = {name: _stamp(weight) for name, weight in weights.items()}
+        changed = [name for name, x in stamps.items() if self._stamps.setdefault(name, x) != x]
+        self._stamps |= stamps
+        for name in changed:
+            parameters.invalidate(name)
+        self._changes_left -= bool(changed)
+        if self._changes_left < 0:
+            raise Unwatchable("the weights keep changing")
 
 
 def fingerprint(stored: Sequence[Tensor]) -> Hashable:

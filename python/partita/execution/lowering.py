@@ -15,7 +15,7 @@ from partita.execution.assembly import Assembler
 from partita.execution.compilation import Compiler
 from partita.execution.plan import UnsupportedOp, plan_graph
 from partita.execution.planning import PlannedProgram
-from partita.execution.program import TensorProgram
+from partita.execution.repacking import RepackedProgram, would_gain
 from partita.importer.function import Function, FunctionImporter, Split
 from partita.importer.layout import Layout
 from partita.importer.nodes import results_of, viewed_root
@@ -51,6 +51,7 @@ class GraphLowering:
         self._saved_weights: dict[str, str] = {}
         self._gradient_positions: list[int | None] = []
         self._primals: list[Primal] = []
+        self._writes_weights = False
         needs_gradient = (getattr(value, "requires_grad", False) for value in inputs)
         self._trained = [
             name
@@ -62,6 +63,7 @@ class GraphLowering:
     def forward(
         self, graph: fx.GraphModule, positions: dict[fx.Node, int], mutated: set[int]
     ) -> Compiled:
+        self._writes_weights = any(self._weight_names[at] for at in mutated)
         if self._options.freeze:
             # A cache or a counter in a buffer is no frozen weight, for this graph or any other.
             self._compiler.changing.update(filter(None, (self._weight_names[at] for at in mutated)))
@@ -203,9 +205,10 @@ class GraphLowering:
                 part.cut_into_microbatches(batch)
             return part
 
-        def load(function: Function) -> TensorProgram | PlannedProgram:
-            return self._compiler.compile(function, self._names.canonical, is_backward)
+        def load(function: Function) -> RepackedProgram | PlannedProgram:
+            return self._compiler.compile(function, self._names.canonical, is_backward, gains)
 
+        gains = not (is_backward or self._writes_weights) and would_gain(graph.graph)
         fix_settings(graph.graph)
         plan = plan_graph(graph.graph, new_part)
         if plan.unsupported:

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from pathlib import Path
 
 from torch import Tensor
 
@@ -15,6 +16,23 @@ def mark_mapped(weight: Tensor) -> None:
 
 def is_mapped(weight: Tensor) -> bool:
     return "partita_is_mapped" in vars(weight.untyped_storage())
+
+
+def checkpoint_ranges() -> list[range]:
+    """The addresses at which safetensors files are mapped privately."""
+    lines = (line.split(maxsplit=5) for line in Path("/proc/self/maps").read_bytes().splitlines())
+    private = [(x[0].split(b"-"), x[-1]) for x in lines if x[1] == b"rw-p" and x[-1][:1] == b"/"]
+    checkpoints = set(filter(_starts_like_safetensors, {path for _, path in private}))
+    return [range(*(int(x, 16) for x in ends)) for ends, path in private if path in checkpoints]
+
+
+def _starts_like_safetensors(path: bytes) -> bool:
+    """A hub's cache names its files by their hashes."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(10)[8:] == b'{"'
+    except OSError:
+        return False
 
 
 def release_file_pages(tensor: Tensor) -> None:

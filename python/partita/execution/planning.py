@@ -9,7 +9,7 @@ from torch import Tensor
 
 from partita.capture.dynamo import compile_lock
 from partita.execution.history import History
-from partita.execution.program import TensorProgram
+from partita.execution.repacking import RepackedProgram
 from partita.execution.residence import Residence
 from partita.importer.function import Function, module_text
 from partita.importer.sizes import evaluator
@@ -19,7 +19,7 @@ from partita.options import Options
 
 PlannedMap = dict[str, int | str]
 """A device, or "offload:N" for what rests on the host and is used on device N."""
-Build = Callable[[PlannedMap], TensorProgram]
+Build = Callable[[PlannedMap], RepackedProgram]
 
 
 def devices_of(planned: PlannedMap) -> dict[str, int]:
@@ -94,19 +94,19 @@ class Planner:
 
 
 class PlannedProgram:
-    """Stands for a TensorProgram, which is compiled again when the map changes."""
+    """Stands for a program that is compiled again when the map changes."""
 
     def __init__(self, planner: Planner, function: Function, build: Build) -> None:
         self._planner, self.function, self._build = planner, function, build
         self.sizes = function.traced_sizes
         """The call that the map has to leave room for."""
         self.output_devices: Sequence[object] = ()
-        self._program: TensorProgram | None = None
+        self._program: RepackedProgram | None = None
 
     def drop(self) -> None:
         self._program = None
 
-    def current(self) -> TensorProgram:
+    def current(self) -> RepackedProgram:
         with compile_lock:
             if self._program is None:
                 self._program = self._build(self._planner.device_map)

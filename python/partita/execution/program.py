@@ -101,9 +101,10 @@ class TensorProgram:
         residence: Residence,
         history: History,
         group: ProcessGroup | None = None,
+        is_frozen: bool = False,
     ) -> None:
         self._program, self._options, self._residence = program, options, residence
-        self._history, self._group = history, group
+        self._history, self._group, self._is_frozen = history, group, is_frozen
         self._loaded: Run | None = None
         self._lock = new_lock()
         self._frames: list[_Frame] = []
@@ -162,10 +163,9 @@ class TensorProgram:
 
     def _identify(self, weights: Sequence[Tensor]) -> object:
         """Differs whenever the weights have to be bound again."""
-        options = self._options
-        if options.freeze or options.tensor_parallel > 1:
+        if self._is_frozen or self._options.tensor_parallel > 1:
             weights = [part for weight in weights for part in stored_tensors(weight)]
-        if options.freeze:
+        if self._is_frozen:
             return list(map(address, weights)), fingerprint(weights)
         # This also tells a frozen model with the same weights that they may have been written.
         return list(map(Tensor.data_ptr, weights))
@@ -175,9 +175,9 @@ class TensorProgram:
         named = {name: weights[place] for name, place in zip(self.weights, self._weight_places)}
         for name, weight in named.items():
             self._residence.settle_between_calls(name, weight)
-        if frozen := self._residence.frozen:
+        if self._is_frozen:
             resident = {n: x for n, x in named.items() if not self.weights[n].home.is_offloaded}
-            frozen.watch(resident, self._residence.parameters)
+            self._residence.frozen.watch(resident, self._residence.parameters)
         copies = []
         for operand, weight, slots in zip(self.weights.values(), named.values(), frame.weights):
             parts, copied = operand.bind(weight)
@@ -188,7 +188,7 @@ class TensorProgram:
             if copied:
                 copies.append(_Copy(operand, weight, parts, copied))
         # A copy goes stale, so it is made again in each call, unless the weights are frozen.
-        is_lasting = self._options.freeze and not any(x.operand.home.is_offloaded for x in copies)
+        is_lasting = self._is_frozen and not any(x.operand.home.is_offloaded for x in copies)
         if (not copies or is_lasting) and not any(x.operand.is_written for x in copies):
             frame.weight_identities = self._identify(weights)
             frame.frozen_copies = [copy.parts for copy in copies]

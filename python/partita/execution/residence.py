@@ -1,5 +1,6 @@
 """Owns what the programs of one model share: its devices, and where each weight rests."""
 
+import math
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -23,6 +24,9 @@ from partita.sharded.tensor import (
     stored_tensors,
 )
 
+# Unless asked to, Partita stops repacking weights that change more often.
+_MOST_CHANGES = 2
+
 
 class Residence:
     def __init__(self, options: Options) -> None:
@@ -35,7 +39,7 @@ class Residence:
         self._moves: Counter[str] = Counter()
         self._parameters: Callable[[], Parameters | None] = lambda: None
         self._lock = new_lock()
-        self.frozen = FrozenWeights() if options.freeze else None
+        self.frozen = FrozenWeights(math.inf if options.freeze else _MOST_CHANGES)
 
     @property
     def parameters(self) -> Parameters:
@@ -50,6 +54,9 @@ class Residence:
 
     def know(self, tensors: Mapping[str, Tensor]) -> None:
         self._tensors.update(tensors)
+
+    def tensors(self, names: Iterable[str]) -> dict[str, Tensor]:
+        return {name: x for name in names if (x := self._tensors.get(name)) is not None}
 
     def add(self, name: str, operand: Operand) -> None:
         """The first program decides, unless a later one needs a copy on more devices."""

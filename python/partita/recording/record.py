@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._C._dynamo.guards import GlobalStateGuard, TensorGuards
+from torch._C._dynamo.guards import TensorGuards
 
 from partita.capture import context
 from partita.errors import is_the_models_own
@@ -81,7 +81,6 @@ class Recording:
     dependencies: dict[int, list[int]]
     skipped_requires_grad: bool
     watch: Watch
-    settings: GlobalStateGuard
     held: Held
     outcome: Outcome
 
@@ -98,7 +97,9 @@ def record(
 ) -> Recording:
     """Raises Declined, NeedsValues, RecordAgain or ModelError."""
     symbols, watch, mode = Symbols(variation.declared), Watch(), Mode.current()
-    reach, sizes, settings = Reach(watch), Sizes(symbols), GlobalStateGuard()
+    reach, sizes = Reach(watch), Sizes(symbols)
+    for setting in (torch.get_default_dtype, torch.are_deterministic_algorithms_enabled):
+        watch.add_probe(setting)
     held = Held(reach)
     recorder = Recorder(sizes, device, held.adopt)
     observer = Observer(recorder, reach, bool(variation.declared))
@@ -151,7 +152,6 @@ def record(
         recorder.dependencies,
         recorder.skipped_requires_grad,
         watch,
-        settings,
         held,
         outcome,
     )

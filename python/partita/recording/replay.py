@@ -101,7 +101,7 @@ class Replay:
         arguments: Arguments,
         is_new_graph: bool,
     ) -> None:
-        self._watch, self._settings = recording.watch, recording.settings
+        self._watch = recording.watch
         self._held, self._outcome = recording.held, recording.outcome
         self._program, self._match = program, match
         self.floats, self.is_new_graph = arguments.floats, is_new_graph
@@ -109,8 +109,6 @@ class Replay:
 
     def difference(self) -> Change | str | None:
         """What has changed, other than in the arguments."""
-        if not self._settings.check():
-            return "a setting of PyTorch"
         if change := self._watch.difference():
             return change
         return None if self._held.fit(self._held.fetch()) else "the type of one of its tensors"
@@ -119,7 +117,7 @@ class Replay:
         """The call itself, if this recording fits it."""
         if arguments.floats != self.floats or (sizes := self._match(arguments.numbers)) is None:
             return None
-        if not self._settings.check() or self._watch.difference():
+        if self._watch.difference():
             return None
         if not self._held.fit(held := self._held.fetch()):
             return None
