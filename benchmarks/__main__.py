@@ -11,7 +11,7 @@ from unittest import mock
 
 import torch
 
-from benchmarks import catalogue, chart, machine, tables
+from benchmarks import catalogue, chart, machine, tables, whole_job
 from benchmarks.figures import Figures
 from benchmarks.measure import TOLERANCES, measure
 from benchmarks.peers import PEERS, Setting
@@ -31,7 +31,11 @@ def _peer_list(text: str) -> list[str]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="./dev bench",
+        description=__doc__,
+        epilog="./dev bench whole-job times loading and generating, and has options of its own.",
+    )
     add = parser.add_argument
     add("workloads", nargs="*", help=f"{_NAMES} (default: suite)")
     add("--target", choices=["cuda", "host", "sim"], help="default: cuda if there is a GPU")
@@ -151,4 +155,4 @@ def main(
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(whole_job.main(sys.argv[2:]) if sys.argv[1:2] == ["whole-job"] else main())

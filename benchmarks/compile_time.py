@@ -116,7 +116,7 @@ def first_call(
     return figures | {"total": total, "launches": len(launches), "kernels": len(set(launches))}
 
 
-def _in_new_process(cache: str, function: Callable[[], Any]) -> Any:
+def in_new_process(cache: str, function: Callable[[], Any]) -> Any:
     caches = {"XDG_CACHE_HOME": cache, "TORCHINDUCTOR_CACHE_DIR": cache, "PARTITA_CACHE_MIB": ""}
     context = multiprocessing.get_context("spawn")
     with mock.patch.dict(os.environ, caches), ProcessPoolExecutor(1, context) as process:
@@ -129,7 +129,7 @@ def _rows(peer: str, layers: int, options: argparse.Namespace) -> Iterator[list[
     )
     with tempfile.TemporaryDirectory() as cache:
         for state in ("cold", "warm"):
-            figures = _in_new_process(cache, run)
+            figures = in_new_process(cache, run)
             print(f"{peer}, {layers} layers, {state}: {figures['total']:.1f} s", flush=True)
             cells = (_COLUMNS[x].format(figures[x]) if x in figures else "" for x in _COLUMNS)
             yield [peer, str(layers), state, *cells]

@@ -18,7 +18,7 @@ _COMPARISONS = (
     ("partita", RIVALS),
     ("partita", ("inductor",)),
     ("partita", ("onnxruntime",)),
-    ("partita-unfrozen", ("eager",)),
+    ("partita", ("eager",)),
     ("partita-split", ("accelerate-split",)),
 )
 

@@ -27,7 +27,7 @@ def generation(small: bool, cache: str, sizes: dict[str, int] = LLAMA_135M) -> W
         _Generation(transformers.LlamaForCausalLM(config), cache),
         (torch.randint(1, config.vocab_size, (1, 4 if small else 32)),),
         None,
-        ("eager", "partita", "partita-unfrozen"),
+        ("eager", "partita", "partita-frozen"),
         task="generate",
         dtype=torch.float32,  # In 16 bits, rounding would choose other tokens.
         has_floor=False,

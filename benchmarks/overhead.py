@@ -12,7 +12,7 @@ _PEERS = (
     "inductor",
     "inductor-unfrozen",
     "partita",
-    "partita-unfrozen",
+    "partita-frozen",
     "partita-backend",
 )
 

@@ -158,7 +158,6 @@ def _compiled(
         target=setting.target,
         devices=[0, 0] if shares_a_gpu else None,
         strict=True,
-        freeze=options.pop("freeze", True),
         **options,
     )
     return Runner(_bind(workload, setting, compiled, split), partial(_activation_bytes, compiled))
@@ -168,8 +167,8 @@ def ours(workload: Workload, setting: Setting, dense: bool = False, **options: A
     return _compiled(_own_model(workload, setting, dense), workload, setting, **options)
 
 
-def ours_at_its_best(workload: Workload, setting: Setting) -> Runner:
-    """With frozen weights or, to train, as one program with the optimiser."""
+def ours_by_default(workload: Workload, setting: Setting) -> Runner:
+    """With default options. To train, as one program with the optimiser."""
     if workload.task != "train":
         return ours(workload, setting)
     model = _own_model(workload, setting)
@@ -194,7 +193,7 @@ def ours_in_16_bits(workload: Workload, setting: Setting) -> Runner | None:
 
 
 def ours_as_backend(workload: Workload, setting: Setting) -> Runner:
-    options: dict[str, Any] = {"target": setting.target, "freeze": True, "strict": True}
+    options: dict[str, Any] = {"target": setting.target, "strict": True}
     model = _with_own_code(_own_model(workload, setting))
     compiled = torch.compile(model, backend="partita", fullgraph=True, options=options)
     return Runner(_bind(workload, setting, compiled))
@@ -209,8 +208,9 @@ PEERS: dict[str, Callable[[Workload, Setting], Runner | None]] = {
     "inductor-autotuned": partial(inductor, mode="max-autotune"),
     "onnxruntime": onnxruntime,
     "accelerate-split": accelerate_split,
-    "partita": ours_at_its_best,
-    "partita-unfrozen": partial(ours, freeze=False),
+    "partita": ours_by_default,
+    "partita-frozen": partial(ours, freeze=True),
+    "partita-loop": ours,
     "partita-backend": ours_as_backend,
     "partita-dense": partial(ours, dense=True),
     "partita-bf16": ours_in_16_bits,

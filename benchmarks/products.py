@@ -34,7 +34,7 @@ def _product(kind: str, sizes: list[int], small: bool) -> Workload:
         inputs = (left, torch.randn(depth, columns))
         return Workload(_Matmul(), inputs, None, peers, dtype=torch.float32)
     layer = nn.Linear(depth, columns, bias=False)
-    return Workload(layer, (left,), None, (*peers, "partita-unfrozen"), dtype=torch.float32)
+    return Workload(layer, (left,), None, (*peers, "partita-frozen"), dtype=torch.float32)
 
 
 def named(name: str) -> Builder | None:

@@ -44,7 +44,7 @@ def training_command(command_line: Sequence[str] | None = None) -> int:
         parser.add_argument(flag, type=_size, default=default, help=f"default: {default}")
     sizes, others = parser.parse_known_args(command_line)
     return main(
-        ["training-step", "--peers=eager,partita,partita-unfrozen", *others],
+        ["training-step", "--peers=eager,partita,partita-loop", *others],
         {"training-step": partial(training.training_step, **vars(sizes))},
     )
 

@@ -28,7 +28,7 @@ def llama(layers: int, small: bool = False) -> transformers.LlamaForCausalLM:
 def training_step(small: bool, layers: int = 8, batch: int = 4, length: int = 256) -> Workload:
     model = llama(2 if small else layers, small)
     tokens = torch.randint(model.config.vocab_size, (2, 16) if small else (batch, length))
-    peers = ("eager", "inductor", "partita", "partita-unfrozen")
+    peers = ("eager", "inductor", "partita", "partita-loop")
     # In 16 bits, the check could not tell a loss after an update from one without.
     return Workload(_Loss(model), (tokens,), None, peers, task="train", dtype=torch.float32)
 

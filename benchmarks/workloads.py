@@ -15,7 +15,7 @@ PEERS_OF_THE_SUITE = (
     "onnxruntime",
     "accelerate-split",
     "partita",
-    "partita-unfrozen",
+    "partita-frozen",
     "partita-split",
 )
 

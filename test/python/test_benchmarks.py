@@ -91,9 +91,9 @@ def test_a_wrong_result_fails_and_is_not_timed(tmp_path, monkeypatch):
         call = peers.eager(workload, setting).call
         return peers.Runner(lambda: call() * 1.001)
 
-    monkeypatch.setitem(peers.PEERS, "partita-unfrozen", wrong)
-    status, figures = bench(tmp_path, "tiny", "--peers=eager,partita-unfrozen")
-    result = figures["workloads"]["tiny"]["partita-unfrozen"]
+    monkeypatch.setitem(peers.PEERS, "partita-frozen", wrong)
+    status, figures = bench(tmp_path, "tiny", "--peers=eager,partita-frozen")
+    result = figures["workloads"]["tiny"]["partita-frozen"]
     assert status == 1
     assert (result["failure"], result["median_ms"]) == (
         "relative error 1.0e-03 is over 1e-04",

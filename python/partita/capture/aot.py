@@ -262,6 +262,11 @@ class Functionalized(NamedTuple):
     metadata: Any
     """What AOTAutograd has found out about the inputs and the results."""
 
+    @property
+    def results(self) -> list[fx.Node]:
+        outputs = zip(_results(self.forward), self.forward.graph.output_node().meta["desc"])
+        return [node for node, role in outputs if isinstance(role, descriptors.PlainAOTOutput)]
+
 
 class _Done(BaseException):
     pass

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import sympy
-import torch
 from torch import Tensor, fx, nn
 
 from partita.adapters import accelerate, bitsandbytes
@@ -68,9 +67,8 @@ def import_calls(model: nn.Module, calls: Mapping[str, Call], options: Options) 
 def _import(
     trace: Trace, state: State, weight_names: Mapping[int, str], names: ModelNames
 ) -> Function:
-    program, held, writes = trace.program, dict(trace.held), state.writes[trace]
-    inputs = trace.inputs
-    module, graph, results = program.graph_module, program.graph, trace.results
+    module, held, writes = trace.module, dict(trace.held), state.writes[trace]
+    graph, inputs, results = module.graph, list(trace.inputs), trace.results
     constants = trace.constants
     updates = {node: value for node, value in trace.mutations.items() if node in inputs}
     with graph.inserting_before(next(iter(graph.nodes))):
@@ -97,7 +95,7 @@ def _import(
             node.op, node.target = "get_attr", node.name
 
     part = FunctionImporter(module, weights, names)
-    part.fix_signature(inputs, _declared_symbols(program, inputs), state.globals)
+    part.fix_signature(inputs, _declared_symbols(trace, inputs), state.globals)
     plan = plan_graph(graph, lambda: part, updates)
     if plan.unsupported:
         raise Error(f"cannot export the model: {list_unsupported(plan.unsupported)}")
@@ -105,23 +103,23 @@ def _import(
         part.write(target, value)
     function = part.finish(results)
     _check_self_contained(function, plan)
-    # Tracing names each tensor by its path in the dictionary `inputs`.
-    return with_named_values(function, (node.name.removeprefix("inputs_") for node in inputs))
+    return with_named_values(function, trace.inputs.values())
 
 
-def _declared_symbols(
-    program: torch.export.ExportedProgram, inputs: Sequence[fx.Node]
-) -> dict[sympy.Symbol, Declaration]:
+def _declared_symbols(trace: Trace, inputs: Sequence[fx.Node]) -> dict[sympy.Symbol, Declaration]:
     """Gives each symbol the name and the range of the user's `Dim`."""
-    if not program.range_constraints:
+    if not trace.ranges:
         return {}
     shape_env = inputs[0].meta["val"].fake_mode.shape_env
     declared = {}
-    for symbol, bounds in program.range_constraints.items():
+    for symbol, bounds in trace.ranges.items():
         sources = (source.name for source in shape_env.var_to_sources.get(symbol, ()))
         given = (shape_env.source_name_to_debug_name.get(source, "") for source in sources)
         name = next((name for name in given if name.isascii() and name.isidentifier()), str(symbol))
-        declared[symbol] = Declaration.of(name, bounds)
+        # Decompositions may have narrowed it. That every size is at least 2 is only assumed.
+        narrowed = Declaration.of(name, shape_env.bound_sympy(symbol))
+        lower = narrowed.lower if narrowed.lower > 2 else Declaration.of(name, bounds).lower
+        declared[symbol] = narrowed._replace(lower=lower)
     return declared
 
 

@@ -1,26 +1,27 @@
 """Traces one call, with every tensor that the model holds as an input of the graph."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import sympy
 import torch
 from torch import Tensor, fx, nn
-from torch.export.graph_signature import InputKind, OutputKind
+from torch._guards import TracingContext, detect_fake_mode, tracing
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.export.graph_signature import InputKind
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
 from partita import patches
-from partita.capture import dynamo
-from partita.capture.attention import decompose_attention
+from partita.capture import aot, dynamo
+from partita.capture.writes import new_values
 from partita.device_map import named_weights
 from partita.errors import Error
 from partita.exporting.call import BoundCall
 from partita.exporting.objects import Objects, Snapshot
-from partita.importer.decompositions import decomposition_table
 from partita.importer.nodes import is_scalar, results_of
-from partita.importer.registry import has_rule
 from partita.importer.sizes import hint, shape_of
 
 _CPU = torch.device("cpu")
@@ -129,12 +130,12 @@ class Trace:
         return dict(zip(self.assigned, results[len(results) - len(self.assigned) :]))
 
     def _user_inputs(
-        self, program: torch.export.ExportedProgram
+        self, placeholders: Iterable[tuple[Any, fx.Node]]
     ) -> tuple[list[fx.Node], dict[str, fx.Node]]:
         """The call's own inputs, and those that stand for the model's tensors."""
-        nodes = [node for spec, node in _placeholders(program) if spec.kind == InputKind.USER_INPUT]
+        nodes = [node for spec, node in placeholders if spec.kind == InputKind.USER_INPUT]
         count = len(nodes) - len(self._state)
-        inputs = [node for node in nodes[:count] if isinstance(node.meta["val"], Tensor)]
+        inputs = [node for node in nodes[:count] if isinstance(node.meta.get("val"), Tensor)]
         return inputs, dict(zip(self._state, nodes[count:]))
 
     @property
@@ -156,7 +157,9 @@ class Trace:
 
     def depends_on_inputs(self, name: str) -> bool:
         """Whether the elements of the call's inputs reach an assigned tensor."""
-        return not _ancestors(self._raw_values[name]).isdisjoint(self._user_inputs(self._raw)[0])
+        return not _ancestors(self._raw_values[name]).isdisjoint(
+            self._user_inputs(_placeholders(self._raw))[0]
+        )
 
     def value_at_creation(self, name: str) -> Tensor | None:
         """Of an assigned tensor, before any write in place; None unless it is a constant."""
@@ -190,43 +193,58 @@ class Trace:
     # The graph without writes, which is made only for the traces that are kept.
 
     @functools.cached_property
-    def program(self) -> torch.export.ExportedProgram:
-        composites = torch.export.default_decompositions().items()
-        table = {op: rule for op, rule in composites if not has_rule(op)} | decomposition_table()
-        table[torch.ops.aten.scaled_dot_product_attention.default] = decompose_attention
-        program: torch.export.ExportedProgram = _guarded(self._raw.run_decompositions, table)
-        for node in program.graph.nodes:
+    def _functional(self) -> aot.Functionalized:
+        """By the same way as a graph of `compile` or `compile_step`."""
+        fakes = [node.meta["val"] for _, node in _placeholders(self._raw)]
+        with tracing(TracingContext(detect_fake_mode(fakes) or FakeTensorMode())):
+            functional: aot.Functionalized = _guarded(
+                aot.functionalize, self._raw.graph_module, fakes, ()
+            )
+        for node in functional.forward.graph.nodes:
             stack = node.meta.get("nn_module_stack") or {}
             node.meta["nn_module_stack"] = {k: (_within_model(p), t) for k, (p, t) in stack.items()}
-        return program
+        return functional
+
+    @property
+    def module(self) -> fx.GraphModule:
+        return self._functional.forward
 
     @functools.cached_property
-    def inputs(self) -> list[fx.Node]:
-        return self._user_inputs(self.program)[0]
+    def _operands(self) -> list[tuple[Any, fx.Node]]:
+        """What each placeholder stands for."""
+        nodes = self.module.graph.find_nodes(op="placeholder")
+        if len(nodes) != len(self._raw.graph_signature.input_specs):
+            raise Error("cannot export a tensor subclass, or an operator with side effects")
+        return list(zip(self._raw.graph_signature.input_specs, nodes))
+
+    @functools.cached_property
+    def inputs(self) -> dict[fx.Node, str]:
+        """With the path of each among the arguments."""
+        names = {node: spec.arg.name.removeprefix("inputs_") for spec, node in self._operands}
+        return {node: names[node] for node in self._user_inputs(self._operands)[0]}
+
+    @property
+    def ranges(self) -> Mapping[sympy.Symbol, Any]:
+        return self._raw.range_constraints
 
     @functools.cached_property
     def held(self) -> dict[str, fx.Node]:
         """The placeholders of `tensors`."""
-        return self._user_inputs(self.program)[1] | {
+        return self._user_inputs(self._operands)[1] | {
             self._first_names[id(self._parameters[_within_model(spec.target)])]: node
-            for spec, node in _placeholders(self.program)
+            for spec, node in self._operands
             if node.users and _within_model(spec.target or "") in self._parameters
         }
 
     @property
     def constants(self) -> dict[fx.Node, Tensor]:
         """The placeholders of tensors that the call came upon in other ways."""
-        known = self.program.constants
-        found = ((node, known.get(spec.target)) for spec, node in _placeholders(self.program))
+        found = ((node, self._raw.constants.get(spec.target)) for spec, node in self._operands)
         return {node: value for node, value in found if isinstance(value, Tensor)}
 
     @functools.cached_property
-    def _outputs(self) -> list[tuple[Any, fx.Node]]:
-        return list(zip(self.program.graph_signature.output_specs, results_of(self.program.graph)))
-
-    @property
     def _returned(self) -> list[fx.Node]:
-        return [node for spec, node in self._outputs if spec.kind == OutputKind.USER_OUTPUT]
+        return self._functional.results
 
     @property
     def results(self) -> list[fx.Node]:
@@ -235,12 +253,7 @@ class Trace:
     @functools.cached_property
     def mutations(self) -> dict[fx.Node, fx.Node]:
         """What the call leaves in each placeholder that it writes to in place."""
-        targets = {spec.target or spec.arg.name: node for spec, node in _placeholders(self.program)}
-        return {
-            targets[spec.target]: node
-            for spec, node in self._outputs
-            if spec.kind != OutputKind.USER_OUTPUT
-        }
+        return new_values(self.module.graph)
 
     @functools.cached_property
     def writes(self) -> dict[str, fx.Node]:

@@ -1,5 +1,6 @@
 """Facts about the nodes of a functional graph."""
 
+import functools
 import operator
 import os
 import re
@@ -48,7 +49,12 @@ def viewed_root(node: fx.Node) -> fx.Node:
 
 def source_line(node: fx.Node) -> tuple[str, int] | None:
     """The innermost line of the user's code, or failing that of PyTorch's, that made a node."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    return _innermost_line(node.meta.get("stack_trace") or "")
+
+
+@functools.lru_cache(maxsize=4096)
+def _innermost_line(trace: str) -> tuple[str, int] | None:
+    frames = _FRAME.findall(trace)
     for library in (_PARTITA, _PYTORCH):
         frames = [frame for frame in frames if not frame[0].startswith(library)] or frames
     return (frames[-1][0], int(frames[-1][1])) if frames else None

@@ -1,5 +1,6 @@
 """MLIR's spelling of types, numbers and strings."""
 
+import functools
 import math
 from collections.abc import Iterable
 
@@ -34,6 +35,7 @@ def element_type(dtype: torch.dtype) -> str:
     return _ELEMENT_TYPES[dtype]
 
 
+@functools.lru_cache(maxsize=4096)
 def quoted(text: str) -> str:
     def escape(byte: int) -> str:
         return chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:02X}"

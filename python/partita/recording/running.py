@@ -61,7 +61,6 @@ def compile_linked(
         for target, value in written.items() if in_place else ():
             _add(graph, aten.copy_.default, target, value)
     graph.output_node().args = ((*pair.results, *saved, *(() if in_place else written.values())),)
-    graph.eliminate_dead_code(fx.Node.is_impure)
     copy_back_only_parts(graph)
     forward = lowering.forward(pair.forward, pair.positions, set(pair.mutations))
     if written:
