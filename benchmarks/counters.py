@@ -20,7 +20,7 @@ from benchmarks import catalogue
 from benchmarks.counters_simulator import Counters, count, total
 from benchmarks.floor import count_bytes
 from benchmarks.measure import TOLERANCES
-from benchmarks.peers import Setting, ours_at_its_best
+from benchmarks.peers import Setting, ours_by_default
 from benchmarks.workloads import Unavailable, Workload, llama_decode
 from partita.execution import compilation
 
@@ -52,7 +52,7 @@ def _shorten(workload: Workload) -> Workload:
 
 def _bind(workload: Workload) -> Callable[[], object]:
     torch.compiler.reset()
-    runner = ours_at_its_best(workload, Setting("sim", workload.dtype or torch.bfloat16))
+    runner = ours_by_default(workload, Setting("sim", workload.dtype or torch.bfloat16))
     return torch.set_grad_enabled(workload.task == "train")(runner.call)
 
 
