@@ -22,6 +22,7 @@ add_subdirectory(Runtime)
 add_subdirectory(Simulator)
 add_subdirectory(Support)
 add_subdirectory(Target)
+add_subdirectory(Transforms)
 
 # Last, since they gather the libraries above.
 add_subdirectory(Core)

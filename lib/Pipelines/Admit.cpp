@@ -10,6 +10,7 @@
 #include "Dialect/Place/IR/ShortForms.h"
 #include "mlir/IR/SymbolTable.h"
 #include "mlir/Interfaces/CallInterfaces.h"
+#include "partita/Dialect/Partita/IR/Partita.h"
 
 using namespace mlir;
 using namespace mlir::partita;
@@ -21,7 +22,13 @@ namespace {
 struct ExpandShortForms final : PassWrapper<ExpandShortForms, OperationPass<>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ExpandShortForms)
   StringRef getArgument() const override { return "place-expand-short-forms"; }
-  void runOnOperation() override { place::expandShortForms(getOperation()); }
+  void runOnOperation() override {
+    place::expandShortForms(getOperation());
+    getOperation()->walk([](ScatterOp scatter) {
+      if (scatter->removeDiscardableAttr(kOrderedAttrName))
+        scatter.setOrdered(true);
+    });
+  }
 };
 
 /// Counts what the inliner would copy. It inlines into every function, from the

@@ -17,6 +17,7 @@
 #include "Pipelines/Admit.h"
 #include "Pipelines/ChooseMap.h"
 #include "Pipelines/Phases.h"
+#include "Transforms/Passes.h"
 #include "mlir/Transforms/Passes.h"
 #include "partita/Dialect/Partita/Transforms/Passes.h"
 #include "partita/Dialect/Place/Transforms/Passes.h"
@@ -75,6 +76,7 @@ void partita::buildFusePipeline(OpPassManager &pm,
   pm.addPass(createExpandShortFormsPass());
   if (options.freeze)
     pm.addPass(createMarkMutablePass());
+  pm.addNestedPass<func::FuncOp>(createShareLogSumExpPass());
   // Reordered filters are a second copy, which a limit has better uses for.
   backend->addTensorPasses(
       pm.nest<func::FuncOp>(),

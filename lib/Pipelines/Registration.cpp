@@ -18,6 +18,7 @@
 #include "Pipelines/Admit.h"
 #include "Pipelines/ChooseMap.h"
 #include "Pipelines/Phases.h"
+#include "Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -37,6 +38,7 @@ void partita::registerDialects(DialectRegistry &registry) {
                   PartitaDialect, place::PlaceDialect, kernel::KernelDialect,
                   schedule::ScheduleDialect>();
   func::registerInlinerExtension(registry);
+  registerKernelModels(registry);
   registerUpstreamDialects(registry);
   registerCudaDialects(registry);
   registerHostCodegenDialects(registry);
@@ -129,6 +131,7 @@ void partita::registerPassesAndPipelines() {
   registerPartitaPasses();
   place::registerPlacePasses();
   registerPartitaToKernelPasses();
+  registerTargetTransformsPasses();
   kernel::registerKernelPasses();
   schedule::registerSchedulePasses();
   registerCanonicalizer();

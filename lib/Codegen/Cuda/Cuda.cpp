@@ -15,6 +15,7 @@
 #include "Dialect/Schedule/Transforms/Passes.h"
 #include "Dialect/Tile/IR/Tile.h"
 #include "Dialect/Tile/Transforms/Passes.h"
+#include "Transforms/Passes.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -45,7 +46,7 @@ private:
 
 void CudaBackend::addTensorPasses(OpPassManager &funcs,
                                   WeightPolicy weights) const {
-  funcs.addPass(createDecomposePass(tile::canBuildAttention));
+  funcs.addPass(createDecomposePass({tile::canBuildAttention}));
   if (weights.reordersFilters)
     funcs.addPass(createChannelsLastPass({/*forGpu=*/true}));
   funcs.addPass(createSplitAttentionPass());

@@ -24,7 +24,7 @@ add_partita_library(PartitaHostCodegen
   MLIRUBToLLVM
   MLIRVectorToLLVM
   PartitaKernelToVector
-  PartitaToKernel
+  PartitaTargetTransforms
   lldELF)
 
 # lld resets all of LLVM's command-line options, which would drop partita-opt's

@@ -10,7 +10,7 @@
 #include "Codegen/Host/Chip.h"
 #include "Codegen/Host/Passes.h"
 #include "Conversion/KernelToVector/KernelToVector.h"
-#include "Conversion/PartitaToKernel/Passes.h"
+#include "Transforms/Passes.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"

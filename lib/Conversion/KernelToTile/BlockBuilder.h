@@ -10,9 +10,9 @@
 
 #include "Dialect/Kernel/IR/Kernel.h"
 #include "Dialect/Tile/IR/Tile.h"
-#include "Support/Bounds.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"
+#include "partita/Support/Bounds.h"
 
 #include <bitset>
 

@@ -7,7 +7,6 @@
 
 #include "Conversion/KernelToTile/Roots.h"
 #include "Conversion/KernelToTile/Window.h"
-#include "Dialect/Partita/IR/Ordered.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
@@ -128,7 +127,7 @@ static void buildTransposing(BlockBuilder &b, kernel::MapOp op,
 }
 
 void tile::buildMap(BlockBuilder &b, kernel::MapOp op) {
-  if (op->hasAttr(kOrderedMapAttrName))
+  if (op.getOrdered())
     return buildOrdered(b, op);
   // With fewer points, a block would be mostly idle and the cache serves as
   // well.

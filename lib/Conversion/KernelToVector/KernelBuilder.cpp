@@ -8,7 +8,6 @@
 #include "Conversion/KernelToVector/KernelBuilder.h"
 
 #include "Conversion/KernelToVector/ExprEmitter.h"
-#include "Dialect/Partita/IR/Ordered.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -88,8 +87,8 @@ Span KernelBuilder::distribute(const Expr &count, const Expr &grain) {
   // On one thread, sums need no atomics and do not vary from run to run.
   bool isSerial = false;
   source.walk([&](kernel::StoreOp op) {
-    isSerial |=
-        op.getAccumulate() || op->getParentOp()->hasAttr(kOrderedMapAttrName);
+    auto map = dyn_cast<kernel::MapOp>(op->getParentOp());
+    isSerial |= op.getAccumulate() || (map && map.getOrdered());
   });
   taskCount = bounds.simplify(isSerial ? min(count, 1) : ceilDiv(count, grain));
   if (isSerial || bounds.isAtMost(taskCount, 1))

@@ -8,7 +8,6 @@
 #include "Conversion/KernelToVector/Cost.h"
 #include "Conversion/KernelToVector/LoopNest.h"
 #include "Conversion/KernelToVector/Roots.h"
-#include "Dialect/Partita/IR/Ordered.h"
 
 using namespace mlir;
 using namespace mlir::partita;
@@ -62,7 +61,7 @@ static SmallVector<int64_t> getTileSizes(const LoopNest &nest, bool isOrdered) {
 
 void host::lowerMap(KernelBuilder &b, kernel::MapOp op) {
   Region &region = op.getRegion();
-  bool isOrdered = op->hasAttr(kOrderedMapAttrName);
+  bool isOrdered = op.getOrdered();
   unsigned axis =
       isOrdered ? op.getExtents().size() - 1 : chooseAxis(b, region);
   LoopNest nest(b, region, axis, getLoopWidth(b, op.getExtents()[axis]));

@@ -6,9 +6,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "Conversion/PartitaToKernel/RootBuilder.h"
-#include "Conversion/PartitaToKernel/ScalarBuilder.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "partita/Dialect/Partita/IR/ScalarBuilder.h"
 
 using namespace mlir;
 using namespace mlir::partita;
@@ -81,17 +81,34 @@ kernel::AttentionOp RootBuilder::buildAttention(OpTy op,
   buildHeads(attention.getQuery(), op.getQuery());
   buildHeads(attention.getKey(), op.getKey());
   Region &region = attention.getScore();
-  Scope scope =
-      emitter.open(region, getAccumulatorType(op.getType().getElementType()));
+  Scope scope = emitter.open(
+      region, getAccumulatorType(getElementTypeOrSelf(op.getQuery())));
   close(scope, emitScore(op, scope, locateDirectly(scope.index),
                          region.getArguments().back()));
   return attention;
 }
 
+void RootBuilder::buildLogSumExp(Region &statistics, Value result) {
+  Type wide = getElementTypeOrSelf(result);
+  Scope scope = emitter.open(statistics, wide);
+  ScalarBuilder b(scope.builder, loc);
+  Value greatest = statistics.getArgument(3), total = statistics.getArgument(4);
+  Value zero = b.constant(getNumber(wide, 0));
+  Value seesNothing = b.compare(Comparison::Eq, total, zero, /*isSigned=*/true);
+  Value logarithm = b.make<arith::AddFOp>(greatest, b.make<math::LogOp>(total));
+  emitter.store(scope, result,
+                b.make<arith::SelectOp>(seesNothing, zero, logarithm),
+                {scope.index[0], scope.index[1], scope.index[2], 0});
+  close(scope);
+}
+
 void RootBuilder::build(AttentionOp op) {
-  kernel::AttentionOp attention = buildAttention(op, getSizes(op).back());
+  kernel::AttentionOp attention =
+      buildAttention(op, getSizes(op.getValue()).back());
   buildHeads(attention.getValue(), op.getValue());
   buildEpilogue(attention.getEpilogue(), locateDirectly);
+  if (op.getLogsumexp())
+    buildLogSumExp(attention.getStatistics(), op.getLogsumexp());
 }
 
 void RootBuilder::build(AttentionLogSumExpOp op) {
@@ -138,7 +155,7 @@ void RootBuilder::build(schedule::AttentionPartsOp op) {
   auto store = [&](Scope &scope, Value value, const Expr &column) {
     Index at = getHead(scope.index);
     at.append({scope.index[1], scope.index[2], column});
-    emitter.store(scope, value, at);
+    emitter.store(scope, op, value, at);
   };
   Scope epilogue = emitter.open(attention.getEpilogue(), wide);
   store(epilogue, attention.getEpilogue().getArgument(4), epilogue.index[3]);

@@ -1,20 +1,15 @@
 partita_tablegen(Passes.td Passes.h.inc "-gen-pass-decls -name=PartitaToKernel")
+partita_tablegen(RootInterface.td
+  RootInterface.h.inc -gen-op-interface-decls
+  RootInterface.cpp.inc -gen-op-interface-defs)
 
 add_partita_library(PartitaToKernel
   AttentionRoots.cpp
-  ChannelsLast.cpp
   ElementEmitter.cpp
   Epilogue.cpp
   Fuse.cpp
   FusionPlan.cpp
   GuardUpdates.cpp
-  HoistChecks.cpp
-  IndexSpace.cpp
   KernelBuilder.cpp
-  MarkMutable.cpp
-  PackWeights.cpp
-  Picking.cpp
-  ScalarBuilder.cpp
   SplitAttention.cpp
-  SplitProducts.cpp
-  LINK_LIBS PartitaScheduleDialect PartitaTransforms)
+  LINK_LIBS PartitaTargetTransforms)

@@ -7,14 +7,12 @@
 
 #include "Conversion/PartitaToKernel/ElementEmitter.h"
 
-#include "Conversion/PartitaToKernel/Passes.h"
-#include "Conversion/PartitaToKernel/Picking.h"
-#include "Conversion/PartitaToKernel/ScalarBuilder.h"
-#include "Dialect/Partita/IR/Verification.h"
 #include "Support/Locations.h"
+#include "Transforms/IndexChecks.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
-#include "llvm/ADT/TypeSwitch.h"
+#include "partita/Dialect/Partita/IR/ElementBuilder.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 #include <map>
@@ -41,8 +39,10 @@ static Value both(OpBuilder &builder, Value lhs, Value rhs) {
 
 ElementEmitter::ElementEmitter(Operation *root, const FusionPlan &plan,
                                kernel::FuncOp func)
-    : root(root), plan(plan), func(func), space(getSymbolBounds(root)) {
-  addBuffer(0, getElementTypeOrSelf(root->getResult(0)));
+    : root(root), plan(plan), own(plan.kernels.at(root)), func(func),
+      space(getSymbolBounds(root)) {
+  for (auto [position, result] : llvm::enumerate(own.results))
+    addBuffer(position, getElementTypeOrSelf(result));
 }
 
 Value ElementEmitter::addBuffer(unsigned position, Type element) {
@@ -123,17 +123,17 @@ Value ElementEmitter::load(Scope &scope, Value tensor, ArrayRef<Expr> index,
       .cast(value, value.getType(), element);
 }
 
-void ElementEmitter::store(Scope &scope, Value element, ArrayRef<Expr> index,
-                           Value mask, bool accumulate) {
-  Value result = root->getResult(0);
+void ElementEmitter::store(Scope &scope, Value result, Value element,
+                           ArrayRef<Expr> index, Value mask, bool accumulate) {
+  size_t position = llvm::find(own.results, result) - own.results.begin();
   Type type = getElementTypeOrSelf(result);
   element = ScalarBuilder(scope.builder, root->getLoc())
                 .cast(element, type, getStoredType(type));
   auto [offset, operands] =
       bindVariables(space.linearize(index, getSizes(result)), mask != nullptr);
   kernel::StoreOp::create(scope.builder, root->getLoc(), element,
-                          func.getBuffers()[inputs.size()], offset, operands,
-                          mask, accumulate);
+                          func.getBuffers()[inputs.size() + position], offset,
+                          operands, mask, accumulate);
 }
 
 void ElementEmitter::reportIf(Scope &scope, Operation *op, Value condition,
@@ -144,15 +144,15 @@ void ElementEmitter::reportIf(Scope &scope, Operation *op, Value condition,
     addBuffer(func.getBuffers().size(), builder.getI32Type());
   size_t position = llvm::find(checks, message) - checks.begin();
   Value one = arith::ConstantIntOp::create(builder, op->getLoc(), 1, 32);
-  kernel::StoreOp::create(builder, op->getLoc(), one,
-                          func.getBuffers()[inputs.size() + 1 + position],
-                          Expr(0), ValueRange(),
-                          both(builder, mask, condition));
+  kernel::StoreOp::create(
+      builder, op->getLoc(), one,
+      func.getBuffers()[inputs.size() + own.results.size() + position], Expr(0),
+      ValueRange(), both(builder, mask, condition));
 }
 
 Index ElementEmitter::emitSubscripts(Scope &scope, Operation *op, Value indexed,
                                      ValueRange indices,
-                                     ArrayRef<int64_t> follows,
+                                     ArrayRef<int64_t> follows, bool isChecked,
                                      ArrayRef<Expr> index, Value &mask) {
   OpBuilder &builder = scope.builder;
   Location loc = op->getLoc();
@@ -179,7 +179,7 @@ Index ElementEmitter::emitSubscripts(Scope &scope, Operation *op, Value indexed,
     auto compare = [&](arith::CmpIPredicate predicate) -> Value {
       return arith::CmpIOp::create(builder, loc, predicate, at, limit);
     };
-    if (!op->hasAttr(kCheckedAttrName))
+    if (!isChecked)
       reportIf(scope, op, compare(arith::CmpIPredicate::uge), outerMask,
                "has an index out of range for dimension " + Twine(dim) +
                    ", of size " + size.str());
@@ -197,16 +197,17 @@ Value ElementEmitter::emit(Scope &scope, Value tensor, ArrayRef<Expr> index,
   if (Value element = bound.lookup(tensor))
     return element;
   Operation *op = tensor.getDefiningOp();
-  if (plan.at(root).rowOps.contains(op) && (&scope != rowScope || mask))
+  if (own.rowOps.contains(op) && (&scope != rowScope || mask))
     return emit(*rowScope, tensor, index);
-  if (plan.at(root).uniformOps.contains(op) && &scope != rowScope)
+  if (own.uniformOps.contains(op) && &scope != rowScope)
     return emitUniform(scope, tensor);
 
   std::tuple<Value, Attribute, Value> key = {
       tensor, SizesAttr::get(tensor.getContext(), index), mask};
   if (Value element = scope.elements.lookup(key))
     return element;
-  bool isInMemory = isGiven(tensor) || (op != root && plan.contains(op));
+  bool isInMemory =
+      isGiven(tensor) || plan.writers.lookup_or(tensor, root) != root;
   Value element = isInMemory ? load(scope, tensor, index, mask)
                              : compute(scope, op, index, mask);
   return scope.elements[key] = element;
@@ -240,68 +241,79 @@ Value ElementEmitter::emit(Scope &scope, Value tensor,
   return builder.createOrFold<arith::SelectOp>(loc, exists, element, otherwise);
 }
 
-/// The codebook's entry for the code at a row-major position.
-Value ElementEmitter::emitEntry(Scope &scope, DequantizeOp op,
-                                const Expr &position, Value mask) {
+Value ElementEmitter::emitEntry(Scope &scope, Location loc, Value codes,
+                                unsigned bits, const Expr &position,
+                                Value codebook, Value mask) {
   OpBuilder &builder = scope.builder;
-  if (op.getCodesPerByte() == 1) {
+  if (bits == 8) {
     Value code =
-        load(scope, op.getCodes(),
-             space.delinearize(position, getSizes(op.getCodes())), mask);
+        load(scope, codes, space.delinearize(position, getSizes(codes)), mask);
     variables.push_back(arith::IndexCastUIOp::create(
-        builder, op.getLoc(), builder.getIndexType(), code));
-    return load(scope, op.getCodebook(), space.addData(), {});
+        builder, loc, builder.getIndexType(), code));
+    return load(scope, codebook, space.addData(), {});
   }
-  Value codes = getBuffer(op.getCodes());
+  Value buffer = getBuffer(codes);
   auto [offset, operands] = bindVariables(position, mask != nullptr);
-  return kernel::DecodeOp::create(builder, op.getLoc(), builder.getF32Type(),
-                                  codes, offset, operands,
-                                  getBuffer(op.getCodebook()), mask);
+  return kernel::DecodeOp::create(builder, loc, builder.getF32Type(), buffer,
+                                  offset, operands, getBuffer(codebook), mask);
 }
 
-Value ElementEmitter::emitDequantized(Scope &scope, DequantizeOp op,
-                                      ArrayRef<Expr> index, Value mask) {
-  OpBuilder &builder = scope.builder;
-  ScalarBuilder scalars(builder, op.getLoc());
-  Expr position = space.linearize(index, getSizes(op));
-  Index block = space.delinearize(
-      floorDiv(position, op.getBlockAttr().getInt()), getSizes(op.getScales()));
-  Value scale = emit(scope, op.getScales(), block, mask);
-  scale = scalars.cast(scale, scale.getType(), builder.getF32Type());
-  Value element = arith::MulFOp::create(
-      builder, op.getLoc(), emitEntry(scope, op, position, mask), scale);
-  if (op.getOffset())
-    element = arith::AddFOp::create(builder, op.getLoc(), element,
-                                    emit(scope, op.getOffset(), Index()));
-  return scalars.cast(element, element.getType(),
-                      op.getType().getElementType());
-}
+/// The emitter, as one op sees it at one point of its loops.
+class ElementEmitter::Builder final : public ElementBuilder {
+public:
+  Builder(ElementEmitter &emitter, Scope &scope, Operation *op,
+          ArrayRef<Expr> index, Value mask)
+      : ElementBuilder(scope.builder, op, index), emitter(emitter),
+        scope(scope), mask(mask) {}
 
-/// What a reduce or structured op gives at one point of its loops.
-Value ElementEmitter::emitPoint(Scope &scope, Operation *op,
-                                ArrayRef<Expr> index, ArrayRef<Expr> reduction,
-                                Value mask) {
-  SmallVector<Value> elements;
-  for (OpOperand &input : op->getOpOperands())
-    elements.push_back(
-        emit(scope, input.get(), getInputIndex(input, index, reduction), mask));
-  auto structured = dyn_cast<StructuredOp>(op);
-  if (!structured)
-    return elements.front();
-  auto report = [&](Value condition, StringRef problem) {
-    reportIf(scope, op, condition, mask, problem);
-  };
-  return ScalarBuilder(scope.builder, op->getLoc(), report)
-      .buildBody(structured, elements);
-}
+  Value build() {
+    return llvm::cast<ElementOpInterface>(getOp()).buildElement(*this);
+  }
 
-Value ElementEmitter::emitReduction(Operation *op, ArrayRef<Expr> index) {
+  const IndexSpace &getSpace() const override { return emitter.space; }
+
+  Value evaluate(const Expr &expr) override {
+    return emitter.emit(scope, expr, mask);
+  }
+
+  Value readOr(OpOperand &operand, Value otherwise) override {
+    Access access = llvm::cast<IndexingOpInterface>(getOp()).getAccess(
+        operand, getIndex(), emitter.space);
+    return emitter.emit(scope, operand.get(), access, otherwise, mask);
+  }
+
+  Value readAt(Value operand, ArrayRef<Expr> at) override {
+    return emitter.emit(scope, operand, at, at.empty() ? Value() : mask);
+  }
+
+  Value readGathered(Value source, ValueRange indices,
+                     ArrayRef<int64_t> follows, bool isChecked) override {
+    Value isValid = mask;
+    Index at = emitter.emitSubscripts(scope, getOp(), source, indices, follows,
+                                      isChecked, getIndex(), isValid);
+    return emitter.emit(scope, source, at, isValid);
+  }
+
+  Value readDecoded(Value codes, unsigned bits, const Expr &position,
+                    Value codebook) override {
+    return emitter.emitEntry(scope, loc, codes, bits, position, codebook, mask);
+  }
+
+  void reportIf(Value condition, const Twine &problem) override {
+    emitter.reportIf(scope, getOp(), condition, mask, problem);
+  }
+
+private:
+  ElementEmitter &emitter;
+  Scope &scope;
+  Value mask;
+};
+
+Value ElementEmitter::emitReduction(Operation *op, const Reduction &reduction,
+                                    ArrayRef<Expr> index) {
   Type element = getElementTypeOrSelf(op->getResult(0));
   Type wide = getAccumulatorType(element);
-  auto structured = dyn_cast<StructuredOp>(op);
-  Combiner combiner =
-      structured ? *structured.getCombiner() : cast<ReduceOp>(op).getCombiner();
-  SmallVector<Expr> extents = *getReductionExtents(op);
+  const auto &[combiner, extents] = reduction;
   OpBuilder &builder = rowScope->builder;
   auto reduce = kernel::ReduceOp::create(builder, op->getLoc(), wide, combiner,
                                          atLeastOneLoop(extents));
@@ -310,8 +322,9 @@ Value ElementEmitter::emitReduction(Operation *op, ArrayRef<Expr> index) {
     OpBuilder::InsertionGuard guard(builder);
     builder.setInsertionPoint(reduce);
     Scope body = open(reduce.getRegion());
-    Value point = emitPoint(
-        body, op, index, ArrayRef(body.index).take_front(extents.size()), {});
+    Index loops(index);
+    llvm::append_range(loops, ArrayRef(body.index).take_front(extents.size()));
+    Value point = Builder(*this, body, op, loops, /*mask=*/{}).build();
     kernel::YieldOp::create(
         body.builder, op->getLoc(),
         ScalarBuilder(body.builder, op->getLoc()).cast(point, element, wide));
@@ -348,48 +361,7 @@ Value ElementEmitter::emitUniform(Scope &user, Value tensor) {
 
 Value ElementEmitter::compute(Scope &scope, Operation *op, ArrayRef<Expr> index,
                               Value mask) {
-  auto report = [&](Value condition, StringRef problem) {
-    reportIf(scope, op, condition, mask, problem);
-  };
-  ScalarBuilder scalars(scope.builder, op->getLoc(), report);
-  auto emitOperand = [&](OpOperand &operand, Value otherwise = {}) {
-    return emit(scope, operand.get(), space.getOperandIndex(operand, index),
-                otherwise, mask);
-  };
-  auto emitInteger = [&](const Expr &value) -> Value {
-    return arith::IndexCastOp::create(scope.builder, op->getLoc(),
-                                      getElementTypeOrSelf(op->getResult(0)),
-                                      emit(scope, value, mask));
-  };
-  if (getReductionExtents(op))
-    return emitReduction(op, index);
-
-  return TypeSwitch<Operation *, Value>(op)
-      .Case([&](FullOp full) { return scalars.constant(full.getValue()); })
-      .Case([&](IotaOp iota) { return emitInteger(index[iota.getDim()]); })
-      .Case([&](SizeOp size) { return emitInteger(size.getValue()); })
-      .Case([&](StructuredOp) { return emitPoint(scope, op, index, {}, mask); })
-      .Case<ReshapeOp, TransposeOp, BroadcastOp, SliceOp, ConcatOp, PadOp>(
-          [&](auto) {
-            // The last operand is the background for those before it.
-            Value element;
-            for (OpOperand &operand : llvm::reverse(op->getOpOperands()))
-              element = emitOperand(operand, element);
-            return element;
-          })
-      .Case([&](DequantizeOp dequantize) {
-        return emitDequantized(scope, dequantize, index, mask);
-      })
-      .Case([&](GatherOp gather) {
-        Index subscripts =
-            emitSubscripts(scope, op, gather.getSource(), gather.getIndices(),
-                           gather.getFollows(), index, mask);
-        return emit(scope, gather.getSource(), subscripts, mask);
-      })
-      .Default([&](Operation *) {
-        SmallVector<Value> operands;
-        for (OpOperand &operand : op->getOpOperands())
-          operands.push_back(emitOperand(operand));
-        return scalars.buildElementwise(op, operands);
-      });
+  if (std::optional<Reduction> reduction = getReduction(op))
+    return emitReduction(op, *reduction, index);
+  return Builder(*this, scope, op, index, mask).build();
 }

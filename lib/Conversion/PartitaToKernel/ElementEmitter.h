@@ -9,8 +9,8 @@
 #define PARTITA_LIB_CONVERSION_PARTITATOKERNEL_ELEMENTEMITTER_H
 
 #include "Conversion/PartitaToKernel/FusionPlan.h"
-#include "Conversion/PartitaToKernel/IndexSpace.h"
 #include "Dialect/Kernel/IR/Kernel.h"
+#include "partita/Dialect/Partita/IR/IndexSpace.h"
 
 namespace mlir::partita {
 
@@ -34,7 +34,7 @@ public:
 
   IndexSpace &getSpace() { return space; }
   /// The tensors and the checks that are the kernel's buffers, before and after
-  /// its result.
+  /// its results.
   ArrayRef<Value> getInputs() const { return inputs.getArrayRef(); }
   ArrayRef<Attribute> getChecks() const { return checks.getArrayRef(); }
 
@@ -55,26 +55,26 @@ public:
   Value emit(Scope &scope, const Expr &expr, Value mask = {});
 
   /// Evaluates the subscripts of a gather or a scatter into `indexed`, reports
-  /// any that is out of range, and narrows `mask` to those that are not.
+  /// any that is out of range unless `isChecked`, and narrows `mask` to those
+  /// that are not.
   Index emitSubscripts(Scope &scope, Operation *op, Value indexed,
                        ValueRange indices, ArrayRef<int64_t> follows,
-                       ArrayRef<Expr> index, Value &mask);
+                       bool isChecked, ArrayRef<Expr> index, Value &mask);
 
-  /// Stores an element of the root.
-  void store(Scope &scope, Value element, ArrayRef<Expr> index, Value mask = {},
-             bool accumulate = false);
+  /// Stores an element of one of the kernel's results.
+  void store(Scope &scope, Value result, Value element, ArrayRef<Expr> index,
+             Value mask = {}, bool accumulate = false);
 
 private:
+  class Builder;
+
   Value compute(Scope &scope, Operation *op, ArrayRef<Expr> index, Value mask);
   Value load(Scope &scope, Value tensor, ArrayRef<Expr> index, Value mask);
   Value getBuffer(Value tensor);
-  Value emitEntry(Scope &scope, DequantizeOp op, const Expr &position,
-                  Value mask);
-  Value emitDequantized(Scope &scope, DequantizeOp op, ArrayRef<Expr> index,
-                        Value mask);
-  Value emitPoint(Scope &scope, Operation *op, ArrayRef<Expr> index,
-                  ArrayRef<Expr> reduction, Value mask);
-  Value emitReduction(Operation *op, ArrayRef<Expr> index);
+  Value emitEntry(Scope &scope, Location loc, Value codes, unsigned bits,
+                  const Expr &position, Value codebook, Value mask);
+  Value emitReduction(Operation *op, const Reduction &reduction,
+                      ArrayRef<Expr> index);
   Value emitUniform(Scope &user, Value tensor);
   void reportIf(Scope &scope, Operation *op, Value condition, Value mask,
                 const Twine &problem);
@@ -84,6 +84,7 @@ private:
 
   Operation *root;
   const FusionPlan &plan;
+  const KernelPlan &own;
   kernel::FuncOp func;
   IndexSpace space;
   /// The value of each of the space's variables.

@@ -7,18 +7,12 @@
 
 #include "Conversion/PartitaToKernel/Epilogue.h"
 
-#include "Dialect/Schedule/IR/Schedule.h"
 #include "partita/Dialect/Partita/IR/Partita.h"
 
 #include <set>
 
 using namespace mlir;
 using namespace mlir::partita;
-
-bool partita::isProduct(Operation *op) {
-  return isa<MatmulOp, ConvolutionOp, AttentionOp, AttentionLogSumExpOp,
-             AttentionGradientOp, schedule::AttentionPartsOp>(op);
-}
 
 bool partita::isVectorProduct(Operation *op) {
   auto matmul = dyn_cast_if_present<MatmulOp>(op);
@@ -30,7 +24,8 @@ bool partita::isVectorProduct(Operation *op) {
 }
 
 bool partita::isCheapArithmetic(Operation *op) {
-  return isa<AddOp, SubOp, MulOp, NegOp, CastOp>(op) &&
+  return op->hasTrait<Pointwise>() &&
+         getElementCost(op) != ElementCost::Costly &&
          isa<FloatType>(getElementTypeOrSelf(op->getResult(0)));
 }
 
@@ -69,15 +64,20 @@ partita::findEpilogue(Operation *product, const DenseSet<Operation *> &taken) {
   auto isBefore = [](Operation *lhs, Operation *rhs) {
     return lhs != rhs && lhs->isBeforeInBlock(rhs);
   };
-  std::set<Operation *, decltype(isBefore)> users(
-      product->user_begin(), product->user_end(), isBefore);
+  Value first = product->getResult(0);
+  std::set<Operation *, decltype(isBefore)> users(first.user_begin(),
+                                                  first.user_end(), isBefore);
+  Operation *limit = product->getBlock()->getTerminator();
+  for (Operation *user : product->getResults().drop_front().getUsers())
+    limit = std::min(limit, user, isBefore);
   SmallVector<Operation *> run = {product};
   size_t length = 1;
   while (!users.empty() && run.size() < maxOps) {
     Operation *next = users.extract(users.begin()).value();
     // With no other user waiting, all that follows goes through `next`.
     bool isCut = users.empty();
-    if (taken.contains(next) || joinsSiblings(next, product) ||
+    if (!isBefore(next, limit) || taken.contains(next) ||
+        joinsSiblings(next, product) ||
         !(next->hasTrait<Pointwise>() || (isCut && keepsRows(next))))
       break;
     run.push_back(next);

@@ -13,9 +13,6 @@
 
 namespace mlir::partita {
 
-/// Whether `op` is a matmul, a convolution or an attention.
-bool isProduct(Operation *op);
-
 constexpr int64_t kLongestVector = 1 << 15;
 
 /// Whether `op` multiplies a single short row by a matrix, as in decoding. Each
@@ -27,7 +24,8 @@ bool isCheapArithmetic(Operation *op);
 
 /// The longest run of ops that can be applied to each element of `product` as
 /// it is made, in order, starting with `product` itself. Only the last one's
-/// result is used elsewhere, and none is in `taken`.
+/// result is used elsewhere, and none is in `taken`. The run ends ahead of any
+/// use of the product's other results.
 SmallVector<Operation *> findEpilogue(Operation *product,
                                       const DenseSet<Operation *> &taken);
 

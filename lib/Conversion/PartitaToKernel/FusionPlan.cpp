@@ -8,15 +8,18 @@
 //
 // Going backward through a function, each op learns from its users which
 // kernels read it, and at which indices. It then either joins them, and passes
-// the reads on to its operands, or becomes the root of a kernel of its own.
+// the reads on to its operands, or is written to memory: by the first of those
+// kernels, as one more result, or else as the root of a kernel of its own.
 
 #include "Conversion/PartitaToKernel/FusionPlan.h"
 
 #include "Conversion/PartitaToKernel/Epilogue.h"
-#include "Conversion/PartitaToKernel/IndexSpace.h"
-#include "Conversion/PartitaToKernel/Picking.h"
-#include "Dialect/Partita/IR/Verification.h"
+#include "Conversion/PartitaToKernel/RootInterface.h"
 #include "Dialect/Schedule/IR/Schedule.h"
+#include "Transforms/IndexChecks.h"
+#include "partita/Dialect/Partita/IR/IndexSpace.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
+#include "partita/Support/Remarks.h"
 
 #include <deque>
 
@@ -25,6 +28,8 @@ using namespace mlir::partita;
 
 /// Bounds the size of a kernel, its buffers, and the emitter's recursion.
 constexpr size_t kMaxOpsInKernel = 256;
+/// Bounds the values that one point of a kernel holds until it stores them.
+constexpr size_t kMaxResults = 8;
 /// How often one kernel may compute an op, at different indices.
 constexpr size_t kMaxRecomputations = 4;
 /// How many reads the vector products that share a row may make of one op.
@@ -36,15 +41,16 @@ constexpr int64_t kMaxFusedRow = 1 << 18;
 
 bool partita::isGiven(Value value) {
   Operation *op = value.getDefiningOp();
-  return !op ||
-         isa<WeightOp, ReadOp, ConstantOp, MaterializeOp, place::TransferOp,
-             place::CollectiveOp, schedule::FrozenOp, schedule::DispatchOp>(op);
+  return !op || op->hasTrait<InMemory>() ||
+         isa<place::PlaceDialect>(op->getDialect());
 }
 
 namespace {
 struct Kernel {
   Operation *root;
   IndexSpace space;
+  /// The index of the root.
+  Index index;
   bool allowsRows;
   size_t size = 0;
 };
@@ -73,7 +79,10 @@ private:
   bool tryJoin(Operation *op, MutableArrayRef<Read> own);
   bool tryJoinRows(Operation *op, MutableArrayRef<Read> own);
   bool tryJoinVectors(Operation *op, ArrayRef<Read> own);
+  bool isEasyToShare(Operation *op, bool isRecomputed) const;
+  bool tryShare(Operation *op, ArrayRef<Read> own);
   void makeRoot(Operation *op);
+  void needInMemory(Value value, Operation *user);
   void passOn(Operation *op, const Read &read);
   void addRead(Value value, Read read);
 
@@ -82,8 +91,11 @@ private:
   FusionPlan plan;
   std::deque<Kernel> kernels;
   DenseMap<Value, SmallVector<Read>> reads;
-  /// Values that something other than a kernel needs in memory.
-  DenseSet<Value> stored;
+  /// The values that are needed in memory and not element by element, each with
+  /// the first op that needs it so.
+  DenseMap<Value, Operation *> stored;
+  /// The ops that run once, ahead of all calls.
+  DenseSet<Operation *> prepared;
   DenseSet<Operation *> inEpilogues;
   /// Values that are cheap arithmetic on indices, such as masks.
   DenseSet<Value> dataFree;
@@ -99,35 +111,11 @@ static bool keepsElementCount(Operation *op) {
 
 /// Whether `value` shows quantised codes, and so must never be written out.
 static bool isDecoded(Value value) {
-  while (isa_and_present<ReshapeOp, TransposeOp, BroadcastOp, SliceOp, CastOp>(
-      value.getDefiningOp()))
-    value = value.getDefiningOp()->getOperand(0);
-  return value.getDefiningOp<DequantizeOp>() != nullptr;
-}
-
-/// Whether reading through `op` costs no more than reading its result would.
-static bool isView(Operation *op) {
-  if (auto cast = dyn_cast<CastOp>(op))
-    return cast.getType().getElementTypeBitWidth() >=
-           cast.getInput().getType().getElementTypeBitWidth();
-  if (auto structured = dyn_cast<StructuredOp>(op))
-    return !structured.getCombiner() && structured.getInputs().size() == 1 &&
-           llvm::hasSingleElement(structured.getBody().front());
-  return isa<ReshapeOp, TransposeOp, BroadcastOp, SliceOp, PadOp>(op);
-}
-
-/// Whether a gather reads at most one element of each row of its source, as a
-/// cross-entropy does. Only those elements need then be computed.
-static bool picksFromRows(Operation *op) {
-  auto gather = cast<GatherOp>(op);
-  Expr rows = 1;
-  for (auto [size, followed] :
-       llvm::zip(getSizes(gather.getSource()), gather.getFollows()))
-    if (followed != GatherOp::kIndexed)
-      rows = rows * size;
-  return gather.getFollows().size() > gather.getIndices().size() &&
-         gather.getFollows().back() == GatherOp::kIndexed &&
-         rows == product(getSizes(gather));
+  Operation *op = value.getDefiningOp();
+  while (op && op->getNumOperands() == 1 &&
+         (op->hasTrait<MovesElements>() || isa<CastOp>(op)))
+    op = op->getOperand(0).getDefiningOp();
+  return isa_and_present<DequantizeOp>(op);
 }
 
 static size_t countDivisions(const Index &index) {
@@ -144,19 +132,15 @@ static size_t countDivisions(const Index &index) {
 
 void Planner::classify(Operation *op) {
   Value result = op->getResult(0);
-  bool isElementwise = op->hasTrait<Pointwise>();
-  bool isCheap = isView(op) ||
-                 isa<FullOp, IotaOp, SizeOp, SelectOp, CastOp, MulOp>(op) ||
-                 (isElementwise && !isa<DivOp, RemOp, AssertOp>(op) &&
-                  getElementTypeOrSelf(result).isInteger());
-  if (isCheap && llvm::all_of(op->getOperands(), [&](Value operand) {
-        return dataFree.contains(operand);
-      }))
+  if (getElementCost(op) != ElementCost::Costly &&
+      llvm::all_of(op->getOperands(),
+                   [&](Value operand) { return dataFree.contains(operand); }))
     dataFree.insert(result);
 
-  bool keepsStatistics = isElementwise || (isa<ReshapeOp, BroadcastOp>(op) &&
-                                           keepsElementCount(op));
-  if (getReductionExtents(op) ||
+  bool keepsStatistics =
+      op->hasTrait<Pointwise>() ||
+      (isa<ReshapeOp, BroadcastOp>(op) && keepsElementCount(op));
+  if (getReduction(op) ||
       (keepsStatistics && llvm::any_of(op->getOperands(), [&](Value operand) {
          return statistics.contains(operand);
        })))
@@ -177,51 +161,35 @@ void Planner::addRead(Value value, Read read) {
   reads[value].push_back(std::move(read));
 }
 
+void Planner::needInMemory(Value value, Operation *user) {
+  Operation *&first = stored[value];
+  if (!first || user->isBeforeInBlock(first))
+    first = user;
+}
+
 void Planner::passOn(Operation *op, const Read &read) {
   IndexSpace &space = read.kernel->space;
   ++read.kernel->size;
-  Index reduction =
-      space.addLoops(getReductionExtents(op).value_or(SmallVector<Expr>()));
-  // Ops that loop in their own way read at indices that no other op shares.
-  auto getAnyIndex = [&](Value tensor) {
-    return space.addLoops(getSizes(tensor));
-  };
-  Index shared;
-  if (isa<ScanOp, ScatterOp>(op))
-    shared = getAnyIndex(op->getOperand(0));
+  Index loops = read.index;
+  if (std::optional<Reduction> reduction = getReduction(op))
+    loops.append(space.addLoops(reduction->extents));
 
+  auto indexing = dyn_cast<IndexingOpInterface>(op);
   for (OpOperand &operand : op->getOpOperands()) {
+    Access access =
+        indexing ? indexing.getAccess(operand, loops, space)
+                 : space.accessAnywhere(operand.get(), /*isRepeated=*/true);
+    if (access.needsMemory) {
+      needInMemory(operand.get(), op);
+      continue;
+    }
     Read next = read;
-    bool isSource = isa<GatherOp>(op) && operand.getOperandNumber() == 0;
-    auto dequantize = dyn_cast<DequantizeOp>(op);
-    if (dequantize && (&operand == &dequantize.getCodesMutable() ||
-                       &operand == &dequantize.getCodebookMutable())) {
-      stored.insert(operand.get());
-      continue;
-    }
-    if (isProduct(op) || isSource || dequantize) {
-      next.index = getAnyIndex(operand.get());
-      next.isRepeated = !isSource || read.isRepeated || !picksFromRows(op);
-      next.isMasked |= isSource;
-      next.isForVector = operand.getOperandNumber() == 0 && isVectorProduct(op);
-    } else if (auto scatter = dyn_cast<ScatterOp>(op);
-               scatter && &operand == &scatter.getDestinationMutable()) {
-      stored.insert(operand.get());
-      continue;
-    } else if (isa<ScanOp, ScatterOp>(op)) {
-      next.index = shared;
-    } else if (isa<ReduceOp, StructuredOp>(op)) {
-      next.index = getInputIndex(operand, read.index, reduction);
-      if (auto structured = dyn_cast<StructuredOp>(op))
-        next.isRepeated |= product(structured.getLoopSizes()) !=
-                           product(getSizes(operand.get()));
-    } else {
-      OperandIndex access = space.getOperandIndex(operand, read.index);
-      next.index = std::move(access.index);
-      next.isMasked |= !access.conditions.empty();
-      next.isRepeated |= (isa<BroadcastOp>(op) && !keepsElementCount(op)) ||
-                         (isa<PadOp>(op) && operand.getOperandNumber() == 1);
-    }
+    next.index = std::move(access.index);
+    next.isMasked |= access.isMasked || !access.conditions.empty();
+    next.isRepeated |= access.isRepeated;
+    next.isForVector = isVectorProduct(op)
+                           ? operand.getOperandNumber() == 0
+                           : read.isForVector && !access.isMasked;
     addRead(operand.get(), std::move(next));
   }
 }
@@ -229,7 +197,7 @@ void Planner::passOn(Operation *op, const Read &read) {
 /// Joins `op` to its kernel as a value with one element for each row.
 bool Planner::tryJoinRows(Operation *op, MutableArrayRef<Read> own) {
   Kernel &kernel = *own.front().kernel;
-  KernelPlan &known = plan[kernel.root];
+  KernelPlan &known = plan.kernels[kernel.root];
   SmallVector<Expr> sizes = getSizes(kernel.root->getResult(0));
   Expr count = product(getSizes(op->getResult(0)));
   auto matches = [&](unsigned rank) {
@@ -283,66 +251,160 @@ bool Planner::tryJoinVectors(Operation *op, ArrayRef<Read> own) {
       }))
     return false;
   for (const Read &read : own)
-    plan[read.kernel->root].uniformOps.insert(op);
+    plan.kernels[read.kernel->root].uniformOps.insert(op);
   return true;
+}
+
+static bool decline(Operation *op, const Twine &reason) {
+  remarkDeclined(op, kFusionRemarks,
+                 "its result is written to memory, as " + reason);
+  return false;
 }
 
 bool Planner::tryJoin(Operation *op, MutableArrayRef<Read> own) {
   Value result = op->getResult(0);
-  if ((op->getNumOperands() == 0 && !isa<StructuredOp>(op)) ||
+  ElementCost cost = getElementCost(op);
+  if ((op->getNumOperands() == 0 && cost != ElementCost::Costly) ||
       isDecoded(result))
     return true;
-  if (llvm::any_of(own, [](const Read &read) {
-        return read.kernel->size >= kMaxOpsInKernel ||
-               countDivisions(read.index) > kMaxDivisionsInIndex;
-      }))
-    return false;
+  for (const Read &read : own) {
+    if (read.kernel->size >= kMaxOpsInKernel)
+      return decline(op, "the kernel that reads it has too many ops");
+    if (countDivisions(read.index) > kMaxDivisionsInIndex)
+      return decline(op, "its index would take too many divisions");
+  }
   bool hasOneReader =
       llvm::all_equal(llvm::map_range(own, std::mem_fn(&Read::kernel)));
   // An element that stands for its row, as a mean's pivot does, is read once.
   if (isa<PadOp, SliceOp>(op) && hasOneReader &&
-      plan[own.front().kernel->root].rowRank && tryJoinRows(op, own))
+      plan.kernels[own.front().kernel->root].rowRank && tryJoinRows(op, own))
     return true;
-  if (isView(op) || picksMatrices(op) || dataFree.contains(result) ||
-      tryJoinVectors(op, own))
+  if (cost == ElementCost::Free || picksMatrices(op) ||
+      dataFree.contains(result) || tryJoinVectors(op, own))
     return true;
 
-  if (isa<ScanOp, ScatterOp>(op) || own.size() > kMaxRecomputations ||
-      !hasOneReader)
-    return false;
-  if (!getReductionExtents(op) &&
-      llvm::none_of(own, std::mem_fn(&Read::isRepeated)))
+  if (!hasOneReader)
+    return decline(op, "several kernels read it");
+  if (own.size() > kMaxRecomputations)
+    return decline(op,
+                   "a kernel reads it at " + Twine(own.size()) + " indices");
+  if (!getReduction(op) && llvm::none_of(own, std::mem_fn(&Read::isRepeated)))
     return true;
-  return statistics.contains(result) && tryJoinRows(op, own);
+  if (!statistics.contains(result))
+    return decline(op, "a kernel reads each element many times");
+  return tryJoinRows(op, own) ||
+         decline(op, "the kernel that reads it cannot work row by row on it");
+}
+
+/// Whether `op` gains by moving, with the ops that only it uses, into another
+/// kernel. A reduction among those would lose the rows that a kernel of its own
+/// gives it.
+bool Planner::isEasyToShare(Operation *op, bool isRecomputed) const {
+  SmallVector<Operation *> tree = {op};
+  for (size_t next = 0; next < tree.size(); ++next) {
+    Operation *member = tree[next];
+    if (next == kMaxOpsInKernel / 4 || getReduction(member) ||
+        (isRecomputed && getElementCost(member) == ElementCost::Costly))
+      return false;
+    for (Value operand : member->getOperands())
+      if (llvm::all_equal(operand.getUsers()) &&
+          !plan.writers.contains(operand) &&
+          isa_and_present<ElementOpInterface>(operand.getDefiningOp()) &&
+          !llvm::is_contained(tree, operand.getDefiningOp()))
+        tree.push_back(operand.getDefiningOp());
+  }
+  return true;
+}
+
+/// Makes `op` one more result of the first kernel that needs it, if that reads
+/// each element at the point where it stores its own. A norm then writes the
+/// sum before it, and an optimiser's update its moments.
+bool Planner::tryShare(Operation *op, ArrayRef<Read> own) {
+  if (own.empty() || !op->hasTrait<Pointwise>() || prepared.contains(op))
+    return false;
+  Kernel &kernel =
+      *llvm::min_element(own, [](const Read &lhs, const Read &rhs) {
+         return lhs.kernel != rhs.kernel &&
+                lhs.kernel->root->isBeforeInBlock(rhs.kernel->root);
+       })->kernel;
+  KernelPlan &known = plan.kernels[kernel.root];
+  Value result = op->getResult(0);
+  Operation *user = stored.lookup(result);
+  if (!known.epilogue.empty() || isa<RootOpInterface>(kernel.root) ||
+      kernel.size >= kMaxOpsInKernel || known.results.size() == kMaxResults ||
+      (user && !kernel.root->isBeforeInBlock(user)))
+    return false;
+
+  SmallVector<Expr> sizes = getSizes(result);
+  SmallVector<Expr> rootSizes = getSizes(kernel.root->getResult(0));
+  auto isAtStore = [&](const Read &read) {
+    const IndexSpace &space = kernel.space;
+    return !read.isMasked && space.getBounds().simplify(
+                                 space.linearize(read.index, sizes) -
+                                 space.linearize(kernel.index, rootSizes)) == 0;
+  };
+  SmallVector<Read> shared = llvm::filter_to_vector(
+      own, [&](const Read &read) { return read.kernel == &kernel; });
+  if (product(sizes) != product(rootSizes) ||
+      llvm::none_of(shared, isAtStore) ||
+      llvm::any_of(shared, std::mem_fn(&Read::isRepeated)) ||
+      shared.size() > (known.rowRank ? kMaxRecomputations : 1) ||
+      !isEasyToShare(op, /*isRecomputed=*/shared.size() > 1))
+    return false;
+
+  // Only a map can update its results in place.
+  kernel.allowsRows = known.rowRank.has_value();
+  plan.addResult(kernel.root, result);
+  for (const Read &read : shared)
+    passOn(op, read);
+  return true;
 }
 
 void Planner::makeRoot(Operation *op) {
-  bool allowsRows = plan[op].epilogue.empty() && !isa<ScanOp, ScatterOp>(op);
+  for (Value result : op->getResults())
+    plan.addResult(op, result);
+  KernelPlan &known = plan.kernels[op];
+  IndexSpace space(symbols);
+  Index index = space.addLoops(getSizes(op->getResult(0)));
+  bool allowsRows = known.epilogue.empty() && !isa<RootOpInterface>(op);
   Kernel &kernel =
-      kernels.emplace_back(Kernel{op, IndexSpace(symbols), allowsRows});
-  Read read{&kernel, kernel.space.addLoops(getSizes(op->getResult(0)))};
-  if (getReductionExtents(op)) {
-    plan[op].rowRank = read.index.size();
-    plan[op].rowOps.insert(op);
+      kernels.emplace_back(Kernel{op, std::move(space), index, allowsRows});
+  if (getReduction(op)) {
+    known.rowRank = index.size();
+    known.rowOps.insert(op);
   }
-  passOn(op, read);
+  passOn(op, {&kernel, index});
 }
 
 void Planner::visit(Operation *op) {
-  if (op->getNumResults() == 0 || isGiven(op->getResult(0)))
-    return stored.insert_range(op->getOperands());
+  if (isa<schedule::FrozenOp>(op) || prepared.contains(op))
+    for (Value operand : op->getOperands())
+      prepared.insert(operand.getDefiningOp());
+  if (op->getNumResults() == 0 || isGiven(op->getResult(0))) {
+    // An update takes effect when the call ends, wherever it stands.
+    Operation *user = isa<UpdateOp>(op) ? func.front().getTerminator() : op;
+    for (Value operand : op->getOperands())
+      needInMemory(operand, user);
+    return;
+  }
+  if (plan.kernels.contains(op) ||
+      (isa<RootOpInterface>(op) && !inEpilogues.contains(op)))
+    return makeRoot(op);
 
   Value result = op->getResult(0);
   SmallVector<Read> own = std::move(reads[result]);
-  bool isStored = stored.contains(result) || plan.contains(op);
-  if (!isStored && own.empty())
+  Operation *user = stored.lookup(result);
+  if (!user && own.empty())
     return;
-  bool joins = !isStored && (inEpilogues.contains(op) || tryJoin(op, own));
-  if (!joins && !isa<ReshapeOp>(op))
-    return makeRoot(op);
+  bool joins = !user && (inEpilogues.contains(op) || tryJoin(op, own));
+  if (!joins && !isa<ReshapeOp>(op)) {
+    if (!tryShare(op, own))
+      makeRoot(op);
+    return;
+  }
   // A reshape of a tensor in memory is that same memory.
   if (!joins)
-    stored.insert(op->getOperand(0));
+    needInMemory(op->getOperand(0), user ? user : op);
   for (const Read &read : own)
     passOn(op, read);
 }
@@ -352,11 +414,15 @@ FusionPlan Planner::run() && {
     if (op.getNumResults() == 1)
       classify(&op);
   for (Operation &op : llvm::reverse(func.front())) {
-    if (!isProduct(&op) || op.use_empty())
+    if (!op.hasTrait<IsProduct>() || op.use_empty())
       continue;
     SmallVector<Operation *> epilogue = findEpilogue(&op, inEpilogues);
     inEpilogues.insert_range(epilogue);
-    plan[epilogue.back()].epilogue = epilogue;
+    Operation *root = epilogue.back();
+    plan.kernels[root].epilogue = epilogue;
+    plan.addResult(root, root->getResult(0));
+    for (Value other : op.getResults().drop_front())
+      plan.addResult(root, other);
   }
   for (Operation &op : llvm::reverse(func.front()))
     visit(&op);

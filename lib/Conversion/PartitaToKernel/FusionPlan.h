@@ -12,10 +12,12 @@
 
 namespace mlir::partita {
 
-/// A kernel writes the result of one op, its root. It computes every op that
-/// the root depends on, back to other roots and to values that are in memory
-/// anyway.
+/// A kernel takes the place of one op, its root. It computes every op that the
+/// root depends on, back to the results of other kernels and to values that are
+/// in memory anyway.
 struct KernelPlan {
+  /// What it writes: the root's results, then any that it computes on the way.
+  SmallVector<Value> results;
   /// A product, then the ops from it to the root. Empty without a product.
   SmallVector<Operation *> epilogue;
   /// If the kernel has reductions: how many of the root's leading dimensions
@@ -27,8 +29,18 @@ struct KernelPlan {
   DenseSet<Operation *> uniformOps;
 };
 
-/// The kernels of a function, by root.
-using FusionPlan = DenseMap<Operation *, KernelPlan>;
+struct FusionPlan {
+  /// Makes the kernel of `root` write `result`, unless it does already.
+  void addResult(Operation *root, Value result) {
+    if (writers.try_emplace(result, root).second)
+      kernels[root].results.push_back(result);
+  }
+
+  /// The kernels of a function, by root.
+  DenseMap<Operation *, KernelPlan> kernels;
+  /// For each value that a kernel writes, that kernel's root.
+  DenseMap<Value, Operation *> writers;
+};
 
 FusionPlan planFusion(func::FuncOp func);
 

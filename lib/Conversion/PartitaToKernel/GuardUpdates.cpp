@@ -7,53 +7,13 @@
 
 #include "Conversion/PartitaToKernel/GuardUpdates.h"
 
-#include "Conversion/PartitaToKernel/Epilogue.h"
-#include "Conversion/PartitaToKernel/Passes.h"
-#include "Conversion/PartitaToKernel/Picking.h"
-#include "Dialect/Partita/IR/Verification.h"
-#include "Dialect/Partita/Transforms/TensorBuilder.h"
-#include "Dialect/Schedule/IR/State.h"
+#include "Dialect/Schedule/IR/Schedule.h"
+#include "Transforms/IndexChecks.h"
+#include "partita/Dialect/Partita/IR/TensorBuilder.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 
 using namespace mlir;
 using namespace mlir::partita;
-
-Value partita::getDistinctIndices(Value index, const Bounds &bounds) {
-  auto broadcast = index.getDefiningOp<BroadcastOp>();
-  // An index that is broadcast to nothing is not used, and may be anything.
-  return broadcast && bounds.getInterval(product(getSizes(index))).lower > 0
-             ? broadcast.getInput()
-             : index;
-}
-
-static MutableOperandRange getIndices(Operation *op) {
-  auto gather = dyn_cast<GatherOp>(op);
-  return gather ? gather.getIndicesMutable()
-                : cast<ScatterOp>(op).getIndicesMutable();
-}
-
-void partita::checkApart(
-    Operation *op, const Bounds &bounds,
-    function_ref<Value(Value index, size_t dim, const Expr &size)> check) {
-  auto gather = dyn_cast<GatherOp>(op);
-  Value indexed = gather ? Value(gather.getSource()) : op->getResult(0);
-  ArrayRef<int64_t> follows =
-      gather ? gather.getFollows() : cast<ScatterOp>(op).getFollows();
-  OpBuilder builder(op);
-  TensorBuilder b(builder, op->getLoc());
-  OpOperand *operand = getIndices(op).begin();
-  for (auto [dim, size, followed] :
-       llvm::enumerate(getSizes(indexed), follows)) {
-    if (followed != GatherOp::kIndexed)
-      continue;
-    Value old = operand->get(), distinct = getDistinctIndices(old, bounds);
-    Value index = check(distinct, dim, size);
-    if (distinct != old)
-      index = b.broadcast(index, old.getDefiningOp<BroadcastOp>().getDims(),
-                          getSizes(old));
-    operand++->set(index);
-  }
-  op->setDiscardableAttr(kCheckedAttrName, builder.getUnitAttr());
-}
 
 /// Returns the ops that may write to an updated tensor.
 static DenseSet<Operation *> findWriters(func::FuncOp func) {
@@ -78,11 +38,6 @@ static DenseSet<Operation *> findWriters(func::FuncOp func) {
   return writers;
 }
 
-static bool checksIndices(Operation *op) {
-  return isa<GatherOp, ScatterOp>(op) && !op->hasAttr(kCheckedAttrName) &&
-         !picksMatrices(op);
-}
-
 /// In a kernel that also does later work, as a backward pass's scatter does, a
 /// check would keep every update waiting for that work.
 static void separateChecks(func::FuncOp func,
@@ -101,7 +56,7 @@ static void separateChecks(func::FuncOp func,
 
   for (Operation &op : llvm::make_early_inc_range(func.getOps())) {
     stage += writers.contains(&op) || place::spansProcesses(&op);
-    size_t own = isProduct(&op) ? stage : getStage(op.getOperands());
+    size_t own = op.hasTrait<IsProduct>() ? stage : getStage(op.getOperands());
     stages[&op] = own;
     OpBuilder builder(&op);
     TensorBuilder b(builder, op.getLoc());
@@ -123,28 +78,25 @@ static void separateChecks(func::FuncOp func,
   }
 }
 
-static void addUndo(ScatterOp scatter) {
+static UpdateOp addUndo(ScatterOp scatter) {
   OpBuilder builder(scatter);
   Location loc = scatter.getLoc();
   auto old = GatherOp::create(builder, loc, scatter.getUpdates().getType(),
                               scatter.getDestination(), scatter.getIndices(),
-                              scatter.getFollows());
+                              scatter.getFollows(), /*indices_checked=*/true);
   Value saved = TensorBuilder(builder, loc).materialize(old);
   builder.setInsertionPointAfter(scatter);
   auto undo = ScatterOp::create(builder, loc, scatter.getType(), saved, scatter,
                                 scatter.getIndices(), scatter.getFollows(),
-                                /*accumulate=*/false);
-  old->setDiscardableAttr(kCheckedAttrName, builder.getUnitAttr());
-  undo->setDiscardableAttr(kCheckedAttrName, builder.getUnitAttr());
-  // This only keeps it alive through fusion.
-  UpdateOp::create(builder, loc, undo, undo)
-      ->setDiscardableAttr(schedule::kUndoAttrName, builder.getUnitAttr());
+                                /*accumulate=*/false, /*ordered=*/false,
+                                /*indices_checked=*/true);
+  return UpdateOp::create(builder, loc, undo, undo);
 }
 
-void partita::guardUpdates(func::FuncOp func) {
+SmallVector<UpdateOp> partita::guardUpdates(func::FuncOp func) {
   DenseSet<Operation *> writers = findWriters(func);
   if (writers.empty())
-    return;
+    return {};
   // Which kernels will need a scatter's result is not known before fusion.
   bool hasOtherChecks = llvm::any_of(func.getOps(), [&](Operation &op) {
     bool divides = isa<DivOp, RemOp>(op) &&
@@ -153,18 +105,17 @@ void partita::guardUpdates(func::FuncOp func) {
            (checksIndices(&op) && !writers.contains(&op));
   });
   separateChecks(func, writers);
+  SmallVector<UpdateOp> undos;
   if (hasOtherChecks)
     for (ScatterOp scatter : llvm::to_vector(func.getOps<ScatterOp>()))
       if (writers.contains(scatter))
-        addUndo(scatter);
+        undos.push_back(addUndo(scatter));
+  return undos;
 }
 
-void partita::markUndos(func::FuncOp func) {
-  for (auto update : llvm::make_early_inc_range(func.getOps<UpdateOp>())) {
-    if (!schedule::isUndo(update))
-      continue;
-    update.getValue().getDefiningOp()->setDiscardableAttr(
-        schedule::kUndoAttrName, UnitAttr::get(func.getContext()));
+void partita::markUndos(ArrayRef<UpdateOp> undos) {
+  for (UpdateOp update : undos) {
+    update.getValue().getDefiningOp<schedule::DispatchOp>().setUndoes(true);
     update.erase();
   }
 }

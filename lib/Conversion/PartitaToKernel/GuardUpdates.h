@@ -8,28 +8,20 @@
 #ifndef PARTITA_LIB_CONVERSION_PARTITATOKERNEL_GUARDUPDATES_H
 #define PARTITA_LIB_CONVERSION_PARTITATOKERNEL_GUARDUPDATES_H
 
-#include "Support/Bounds.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "partita/Dialect/Partita/IR/Partita.h"
 
 namespace mlir::partita {
 
-/// Returns the tensor that `index` is broadcast from, if each of its elements
-/// is sure to be used, or else `index`.
-Value getDistinctIndices(Value index, const Bounds &bounds);
-
-/// Takes the checks out of a gather or a scatter. `check` gives the distinct
-/// indices of a dimension back, through an assertion.
-void checkApart(
-    Operation *op, const Bounds &bounds,
-    function_ref<Value(Value index, size_t dim, const Expr &size)> check);
-
 /// Prepares a function for `schedule::putChecksFirst`. A check that would hold
 /// up an update needlessly gets a kernel of its own. A scatter into an updated
-/// tensor gets a second, which puts the old elements back.
-void guardUpdates(func::FuncOp func);
+/// tensor gets a second, which puts the old elements back. Returns the updates
+/// that keep those alive through fusion.
+SmallVector<UpdateOp> guardUpdates(func::FuncOp func);
 
-/// After fusion, marks the dispatches of those second scatters.
-void markUndos(func::FuncOp func);
+/// After fusion, marks the dispatches of those second scatters, and erases the
+/// updates.
+void markUndos(ArrayRef<UpdateOp> undos);
 
 } // namespace mlir::partita
 

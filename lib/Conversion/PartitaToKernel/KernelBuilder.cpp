@@ -9,16 +9,17 @@
 
 #include "Conversion/PartitaToKernel/Passes.h"
 #include "Conversion/PartitaToKernel/RootBuilder.h"
-#include "Conversion/PartitaToKernel/ScalarBuilder.h"
-#include "Dialect/Partita/IR/Ordered.h"
-#include "Dialect/Partita/IR/Verification.h"
-#include "Dialect/Partita/Transforms/TensorBuilder.h"
+#include "Conversion/PartitaToKernel/RootInterface.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "partita/Dialect/Partita/IR/ScalarBuilder.h"
+#include "partita/Dialect/Partita/IR/TensorBuilder.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::partita;
+
+#include "Conversion/PartitaToKernel/RootInterface.cpp.inc"
 
 static Index join(ArrayRef<Expr> first, ArrayRef<Expr> second) {
   return llvm::to_vector(llvm::concat<const Expr>(first, second));
@@ -28,30 +29,42 @@ static Index join(ArrayRef<Expr> first, ArrayRef<Expr> second) {
 // Kernels without a product
 //===----------------------------------------------------------------------===//
 
+/// Every load comes ahead of the stores, so a result may overwrite an input.
+void RootBuilder::storeResults(Scope &scope, ArrayRef<Expr> index) {
+  SmallVector<Expr> sizes = getSizes(root->getResult(0));
+  auto locate = [&](Value result) {
+    SmallVector<Expr> own = getSizes(result);
+    return own == sizes ? Index(index) : space.reshape(index, sizes, own);
+  };
+  auto elements = llvm::map_to_vector(plan.results, [&](Value result) {
+    return emitter.emit(scope, result, locate(result));
+  });
+  for (auto [result, element] : llvm::zip_equal(plan.results, elements))
+    emitter.store(scope, result, element, locate(result));
+}
+
 /// Loops over the root's dimensions after those that `outer` indexes.
 void RootBuilder::buildMap(OpBuilder &parent, ArrayRef<Expr> outer) {
-  Value result = root->getResult(0);
-  SmallVector<Expr> sizes = getSizes(result);
+  SmallVector<Expr> sizes = getSizes(root->getResult(0));
   ArrayRef<Expr> extents = ArrayRef(sizes).drop_front(outer.size());
   auto map = kernel::MapOp::create(parent, loc, atLeastOneLoop(extents));
   OpBuilder::InsertionGuard guard(parent);
   parent.setInsertionPoint(map);
   Scope body = emitter.open(map.getRegion());
   Index index = join(outer, ArrayRef(body.index).take_front(extents.size()));
-  emitter.store(body, emitter.emit(body, result, index), index);
+  storeResults(body, index);
   close(body);
 }
 
 void RootBuilder::buildRows(unsigned rank) {
-  Value result = root->getResult(0);
-  SmallVector<Expr> sizes = getSizes(result);
+  SmallVector<Expr> sizes = getSizes(root->getResult(0));
   auto rows = kernel::RowsOp::create(
       builder, loc, atLeastOneLoop(ArrayRef(sizes).take_front(rank)));
   Scope row = emitter.open(rows.getRegion());
   emitter.setRowScope(row);
   ArrayRef<Expr> index = ArrayRef(row.index).take_front(rank);
   if (rank == sizes.size())
-    emitter.store(row, emitter.emit(row, result, index), index);
+    storeResults(row, index);
   else
     buildMap(row.builder, index);
   close(row);
@@ -80,7 +93,7 @@ void RootBuilder::build(ScanOp op) {
   Scope after = emitter.open(scan.getEpilogue(), wide);
   index[dim] = after.index[0];
   Value prefix = scan.getEpilogue().getArguments().back();
-  emitter.store(after,
+  emitter.store(after, op,
                 ScalarBuilder(after.builder, loc).cast(prefix, wide, element),
                 index);
   close(after);
@@ -88,15 +101,16 @@ void RootBuilder::build(ScanOp op) {
 
 void RootBuilder::build(ScatterOp op) {
   SmallVector<Expr> sizes = getSizes(op.getUpdates());
-  auto map = kernel::MapOp::create(builder, loc, atLeastOneLoop(sizes));
-  if (op->hasAttr(kOrderedAttrName))
-    map->setDiscardableAttr(kOrderedMapAttrName, builder.getUnitAttr());
+  auto map = kernel::MapOp::create(builder, loc, atLeastOneLoop(sizes),
+                                   op.getOrdered());
+  initial = op.getDestination();
   Scope body = emitter.open(map.getRegion());
   ArrayRef<Expr> index = ArrayRef(body.index).take_front(sizes.size());
   Value isValid;
-  Index place = emitter.emitSubscripts(body, op, op, op.getIndices(),
-                                       op.getFollows(), index, isValid);
-  emitter.store(body, emitter.emit(body, op.getUpdates(), index), place,
+  Index place =
+      emitter.emitSubscripts(body, op, op, op.getIndices(), op.getFollows(),
+                             op.getIndicesChecked(), index, isValid);
+  emitter.store(body, op, emitter.emit(body, op.getUpdates(), index), place,
                 isValid, op.getAccumulate());
   close(body);
 }
@@ -135,7 +149,8 @@ void RootBuilder::buildEpilogue(Region &region, Locator locate) {
       index =
           space.reshape(index, getSizes(reshape.getInput()), getSizes(reshape));
   }
-  emitter.store(scope, emitter.emit(scope, root->getResult(0), index), index);
+  Value result = root->getResult(0);
+  emitter.store(scope, result, emitter.emit(scope, result, index), index);
   close(scope);
 }
 
@@ -144,9 +159,8 @@ void RootBuilder::build(MatmulOp op) {
   ArrayRef<Expr> batch = ArrayRef(lhs).drop_back(2);
   SmallVector<Expr> extents = {product(batch), lhs[batch.size()],
                                getSizes(op).back(), lhs.back()};
-  auto matmul = kernel::MatmulOp::create(
-      builder, loc, extents,
-      op->getAttrOfType<IntegerAttr>(kPanelWidthAttrName));
+  auto matmul =
+      kernel::MatmulOp::create(builder, loc, extents, op.getRhsPanelAttr());
   auto locate = [&](ArrayRef<Expr> loops) {
     return OperandIndex{
         join(space.delinearize(loops[0], batch), loops.drop_front()), {}};
@@ -198,14 +212,37 @@ void RootBuilder::build(ConvolutionOp op) {
 
 Operation *RootBuilder::build() {
   Operation *main = plan.epilogue.empty() ? root : plan.epilogue.front();
-  TypeSwitch<Operation *>(main)
-      .Case<ScanOp, ScatterOp, MatmulOp, ConvolutionOp, AttentionOp,
-            AttentionLogSumExpOp, AttentionGradientOp,
-            schedule::AttentionPartsOp>([&](auto op) { build(op); })
-      .Default([&](Operation *) {
-        plan.rowRank ? buildRows(*plan.rowRank) : buildMap(builder, {});
-      });
+  if (auto own = dyn_cast<RootOpInterface>(main))
+    own.buildKernel(*this);
+  else if (plan.rowRank)
+    buildRows(*plan.rowRank);
+  else
+    buildMap(builder, {});
   return main;
+}
+
+namespace {
+template <typename OpTy>
+struct RootModel final : RootOpInterface::ExternalModel<RootModel<OpTy>, OpTy> {
+  void buildKernel(Operation *op, RootBuilder &builder) const {
+    builder.build(cast<OpTy>(op));
+  }
+};
+} // namespace
+
+template <typename... OpTys>
+static void attachModels(MLIRContext *context) {
+  (OpTys::template attachInterface<RootModel<OpTys>>(*context), ...);
+}
+
+void partita::registerKernelModels(DialectRegistry &registry) {
+  registry.addExtension(+[](MLIRContext *context, PartitaDialect *) {
+    attachModels<AttentionGradientOp, AttentionLogSumExpOp, AttentionOp,
+                 ConvolutionOp, MatmulOp, ScanOp, ScatterOp>(context);
+  });
+  registry.addExtension(+[](MLIRContext *context, schedule::ScheduleDialect *) {
+    attachModels<schedule::AttentionPartsOp>(context);
+  });
 }
 
 /// The symbols that `func` uses, of those in `declared`.
@@ -247,7 +284,8 @@ FlatSymbolRefAttr partita::buildSumKernel(place::CollectiveOp collective,
       b.cast(sum, getElementTypeOrSelf(collective.getType(0))).getDefiningOp();
 
   kernel::FuncOp func = createKernel(root);
-  FusionPlan plan = {{root, KernelPlan()}};
+  FusionPlan plan;
+  plan.addResult(root, root->getResult(0));
   RootBuilder(root, plan, func).build();
   insertKernel(func, "sum", root, symbols);
   return FlatSymbolRefAttr::get(func);
@@ -259,16 +297,16 @@ schedule::DispatchOp partita::buildKernel(Operation *root,
   kernel::FuncOp func = createKernel(root);
   RootBuilder kernel(root, plan, func);
   Operation *main = kernel.build();
-  insertKernel(
-      func, plan.at(root).rowRank ? "reduce" : main->getName().stripDialect(),
-      root, symbols);
+  const KernelPlan &own = plan.kernels.at(root);
+  insertKernel(func, own.rowRank ? "reduce" : main->getName().stripDialect(),
+               root, symbols);
 
   OpBuilder builder(root);
-  auto scatter = dyn_cast<ScatterOp>(root);
+  Value initial = kernel.getInitial();
   ArrayRef<Attribute> checks = kernel.getEmitter().getChecks();
   return schedule::DispatchOp::create(
-      builder, main->getLoc(), root->getResult(0).getType(),
+      builder, main->getLoc(), ValueRange(own.results).getTypes(),
       FlatSymbolRefAttr::get(func), kernel.getEmitter().getInputs(),
-      scatter ? scatter.getDestination() : Value(),
+      initial ? ValueRange(initial) : ValueRange(),
       checks.empty() ? nullptr : builder.getArrayAttr(checks));
 }

@@ -15,12 +15,8 @@
 
 namespace mlir::partita {
 
-/// On a `partita.matmul` whose right operand is a view of packed panels.
-constexpr StringLiteral kPanelWidthAttrName = "rhs_panel";
-/// On a batched product whose right operand was a convolution's filter.
-constexpr StringLiteral kFilterAttrName = "rhs_is_filter";
-/// On a gather or a scatter whose bad indices an earlier kernel reports.
-constexpr StringLiteral kCheckedAttrName = "indices_checked";
+/// Tells the ops that have kernels of their own how to build them.
+void registerKernelModels(DialectRegistry &registry);
 
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION

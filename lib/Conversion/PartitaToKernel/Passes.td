@@ -10,43 +10,6 @@
 
 include "mlir/Pass/PassBase.td"
 
-def MarkMutablePass : Pass<"partita-mark-mutable", "::mlir::ModuleOp"> {
-  let summary = "Keeps the weights that any function writes from being frozen";
-  let description = [{
-    If one function updates a weight or marks it `partita.mutable`, every
-    function gets that mark on it.
-  }];
-}
-
-def ChannelsLastPass : Pass<"partita-channels-last", "::mlir::func::FuncOp"> {
-  let summary = "Runs convolutions with frozen filters on interleaved channels";
-  let description = [{
-    Such a convolution becomes the product of windows of the image, which are
-    read in place, and the filter, which can then be packed like any weight. The
-    ops between convolutions keep the channels last too, so an image is
-    transposed only on its way in and out.
-  }];
-  let options = [
-    Option<"forGpu", "for-gpu", "bool", "false",
-           "Leave padding to masked loads, and reorder the filters once">
-  ];
-  let dependentDialects = ["schedule::ScheduleDialect"];
-}
-
-def PackWeightsPass : Pass<"partita-pack-weights", "::mlir::func::FuncOp"> {
-  let summary = "Prepares frozen weights once, in the layout that kernels want";
-  let description = [{
-    A weight that another device uses is copied there once. With a panel width,
-    a weight on the right of a product is laid out as panels of that many
-    columns, which the host's kernels then read in place.
-  }];
-  let options = [
-    Option<"panelWidth", "panel-width", "int64_t", "0",
-           "The columns in a panel; 0 leaves the layout alone">
-  ];
-  let dependentDialects = ["schedule::ScheduleDialect"];
-}
-
 def SplitAttentionPass
     : Pass<"partita-split-attention", "::mlir::func::FuncOp"> {
   let summary = "Spreads attention with few queries over a GPU";
@@ -58,24 +21,6 @@ def SplitAttentionPass
   let dependentDialects = ["schedule::ScheduleDialect"];
 }
 
-def SplitProductsPass : Pass<"partita-split-products", "::mlir::func::FuncOp"> {
-  let summary = "Spreads products with a small result and a great depth over a GPU";
-  let description = [{
-    Cuts the depth of a product or a convolution of fixed sizes into equal parts,
-    which become a batch. A second kernel adds their unrounded results, always in
-    the same order.
-  }];
-}
-
-def HoistChecksPass : Pass<"partita-hoist-checks", "::mlir::func::FuncOp"> {
-  let summary = "Checks indices ahead of the first product, where inputs give them";
-  let description = [{
-    On a GPU, the host waits for a call's last check, so that a bad index fails
-    its own call. With the positions in a cache or the labels of a loss checked
-    first, the host prepares the next call while this one runs.
-  }];
-}
-
 def FusePass : Pass<"partita-fuse", "::mlir::ModuleOp"> {
   let summary = "Cuts each function into kernels";
   let description = [{
@@ -83,7 +28,9 @@ def FusePass : Pass<"partita-fuse", "::mlir::ModuleOp"> {
     join the product or the reduction before them, or else the op that uses
     them. Reductions over a row join the kernel that uses their results on that
     row. Cheap arithmetic and norms that make the single row of a product join
-    that product. What remains is `schedule.dispatch` ops between transfers.
+    that product. An elementwise result that must be in memory is written by the
+    first kernel that reads it, if that reads it point by point. What
+    remains is `schedule.dispatch` ops between transfers.
   }];
   let dependentDialects = ["kernel::KernelDialect", "schedule::ScheduleDialect"];
 }

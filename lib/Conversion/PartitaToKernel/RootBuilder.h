@@ -17,17 +17,16 @@ namespace mlir::partita {
 class RootBuilder {
 public:
   RootBuilder(Operation *root, const FusionPlan &plan, kernel::FuncOp func)
-      : root(root), plan(plan.at(root)), loc(root->getLoc()),
+      : root(root), plan(plan.kernels.at(root)), loc(root->getLoc()),
         builder(OpBuilder::atBlockEnd(func.getBody())),
         emitter(root, plan, func), space(emitter.getSpace()) {}
 
   /// Gives the op that names the kernel.
   Operation *build();
   const ElementEmitter &getEmitter() const { return emitter; }
+  /// The tensor that the first result starts as; null if there is none.
+  Value getInitial() const { return initial; }
 
-private:
-  void buildMap(OpBuilder &parent, ArrayRef<Expr> outer);
-  void buildRows(unsigned rank);
   void build(ScanOp op);
   void build(ScatterOp op);
   void build(MatmulOp op);
@@ -36,11 +35,17 @@ private:
   void build(AttentionLogSumExpOp op);
   void build(AttentionGradientOp op);
   void build(schedule::AttentionPartsOp op);
+
+private:
+  void storeResults(Scope &scope, ArrayRef<Expr> index);
+  void buildMap(OpBuilder &parent, ArrayRef<Expr> outer);
+  void buildRows(unsigned rank);
   template <typename OpTy>
   kernel::AttentionOp buildAttention(OpTy op, const Expr &valueSize);
   template <typename OpTy>
   Value emitScore(OpTy op, Scope &scope, const OperandIndex &at, Value dot);
   void buildHeads(Region &region, Value tensor);
+  void buildLogSumExp(Region &statistics, Value result);
 
   using Locator = function_ref<OperandIndex(ArrayRef<Expr> loops)>;
   void buildOperand(Region &region, Value tensor, Locator locate);
@@ -55,6 +60,7 @@ private:
   OpBuilder builder;
   ElementEmitter emitter;
   IndexSpace &space;
+  Value initial;
 };
 
 } // namespace mlir::partita

@@ -6,8 +6,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "Conversion/PartitaToKernel/Passes.h"
-#include "Dialect/Partita/IR/Verification.h"
-#include "Dialect/Partita/Transforms/DenseAttention.h"
+#include "partita/Dialect/Partita/IR/TensorBuilder.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 
 namespace mlir::partita {
 #define GEN_PASS_DEF_SPLITATTENTIONPASS
@@ -87,7 +87,7 @@ static Value combine(TensorBuilder &b, Value parts, const Expr &valueSize) {
 }
 
 static void split(AttentionOp op, const Bounds &bounds) {
-  SmallVector<Expr> sizes = getSizes(op);
+  SmallVector<Expr> sizes = getSizes(op.getResult());
   Value key = op.getKey(), value = op.getValue();
   int64_t copies = countCopies(key);
   if (copies == 0 || copies != countCopies(value))
@@ -112,22 +112,21 @@ static void split(AttentionOp op, const Bounds &bounds) {
   value = dropCopies(b, value, copies);
 
   Value result;
-  Type element = op.getType().getElementType();
+  Type element = op.getResult().getType().getElementType();
   if (int64_t numParts = chooseNumParts(bounds, key); numParts > 1) {
     Expr width = ceilDiv(sizes[3] + 2, kRowAlignment) * kRowAlignment;
     Value parts = schedule::AttentionPartsOp::create(
         builder, loc,
-        withSizes(op.getType().clone(getAccumulatorType(element)),
+        withSizes(op.getResult().getType().clone(getAccumulatorType(element)),
                   {sizes[0], heads, numParts, queries, width}),
         query, key, value, mask, op.getScaleAttr());
     result = b.cast(combine(b, parts, sizes[3]), element);
   } else {
-    result = AttentionOp::create(
-        builder, loc,
-        withSizes(op.getType(), {sizes[0], heads, queries, sizes[3]}), query,
-        key, value, mask, op.getScaleAttr(), /*causal=*/nullptr);
+    result = AttentionOp::create(builder, loc, query, key, value, mask,
+                                 op.getScaleAttr(), /*causal=*/nullptr)
+                 .getResult();
   }
-  op.replaceAllUsesWith(b.reshape(result, sizes));
+  op.getResult().replaceAllUsesWith(b.reshape(result, sizes));
   op.erase();
 }
 
@@ -138,7 +137,7 @@ struct SplitAttention final
     func::FuncOp func = getOperation();
     Bounds bounds = getSymbolBounds(func);
     for (auto op : llvm::make_early_inc_range(func.getOps<AttentionOp>()))
-      if (isTiled(op))
+      if (op.hasKernel({}) && !op.getLogsumexp())
         split(op, bounds);
   }
 };

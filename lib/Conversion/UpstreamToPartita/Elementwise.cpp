@@ -7,11 +7,11 @@
 
 #include "Conversion/UpstreamToPartita/Importer.h"
 
-#include "Dialect/Partita/IR/Verification.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;

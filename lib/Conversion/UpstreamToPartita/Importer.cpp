@@ -24,7 +24,8 @@ static bool isImportable(Type type) {
 }
 
 static bool isOwn(Operation *op) {
-  return isa_and_present<PartitaDialect, place::PlaceDialect>(op->getDialect());
+  return isa<ShardingRuleOpInterface>(op) ||
+         isa_and_present<PartitaDialect, place::PlaceDialect>(op->getDialect());
 }
 
 //===----------------------------------------------------------------------===//

@@ -15,9 +15,9 @@
 // conversion cannot serve, since a value's new type depends on how it was
 // computed.
 
-#include "Dialect/Partita/Transforms/TensorBuilder.h"
-#include "Support/Bounds.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "partita/Dialect/Partita/IR/TensorBuilder.h"
+#include "partita/Support/Bounds.h"
 
 namespace mlir::partita::upstream {
 

@@ -21,7 +21,7 @@ using namespace mlir::partita::upstream;
 
 namespace {
 struct Output {
-  Access init;
+  MappedTensor init;
   BlockArgument previous;
   Value next;
   /// The loops that index it, in its own order, and the others.
@@ -38,7 +38,7 @@ public:
   LogicalResult run();
 
 private:
-  Access getAccess(OpOperand &operand) {
+  MappedTensor getAccess(OpOperand &operand) {
     return {importer.getTensor(operand.get()),
             op.getMatchingIndexingMap(&operand)};
   }
@@ -162,7 +162,7 @@ std::optional<Partial> LinalgImporter::tryBuildProduct(const Output &output) {
       !isa_and_present<arith::MulFOp, arith::MulIOp>(term) ||
       !isMemoryEffectFree(op))
     return std::nullopt;
-  SmallVector<Access> factors;
+  SmallVector<MappedTensor> factors;
   Type element = getElementTypeOrSelf(output.init.tensor);
   for (Value factor : term->getOperands()) {
     if (Operation *cast = factor.getDefiningOp();
@@ -178,7 +178,7 @@ std::optional<Partial> LinalgImporter::tryBuildProduct(const Output &output) {
   Type narrow = getElementTypeOrSelf(factors[0].tensor);
   if (narrow != getElementTypeOrSelf(factors[1].tensor) ||
       getAccumulatorType(narrow) != element)
-    for (Access &factor : factors)
+    for (MappedTensor &factor : factors)
       factor.tensor = importer.build().cast(factor.tensor, element);
   return nest.buildProduct(factors[0], factors[1], output.kept, element);
 }

@@ -30,7 +30,7 @@ Value LoopNest::reorder(const Partial &partial, ArrayRef<int64_t> loops) const {
 }
 
 /// A structured op that copies, for a map that no view can express.
-static Value buildCopy(const LoopNest &nest, const Access &access,
+static Value buildCopy(const LoopNest &nest, const MappedTensor &access,
                        ArrayRef<int64_t> loops) {
   OpBuilder &builder = nest.importer.builder;
   SmallVector<AffineExpr> positions =
@@ -49,7 +49,8 @@ static Value buildCopy(const LoopNest &nest, const Access &access,
   return copy;
 }
 
-Value LoopNest::arrange(const Access &access, ArrayRef<int64_t> loops) const {
+Value LoopNest::arrange(const MappedTensor &access,
+                        ArrayRef<int64_t> loops) const {
   TensorBuilder b = importer.build();
   SmallVector<Expr> shape = getSizes(access.tensor);
   Partial own;

@@ -15,7 +15,7 @@ namespace mlir::partita::upstream {
 using Loops = SmallVector<int64_t>;
 
 /// A tensor, and the element of it that each iteration reads.
-struct Access {
+struct MappedTensor {
   Value tensor;
   AffineMap map;
 };
@@ -38,13 +38,14 @@ public:
 
   /// What `access` reads, with a dimension for each of `loops`, which include
   /// all that it uses.
-  Value arrange(const Access &access, ArrayRef<int64_t> loops) const;
+  Value arrange(const MappedTensor &access, ArrayRef<int64_t> loops) const;
   /// Puts the dimensions of `partial` in the order of `loops`.
   Value reorder(const Partial &partial, ArrayRef<int64_t> loops) const;
 
   /// The sum of `lhs * rhs` over all loops but `kept`, if it is worth a matrix
   /// product or a convolution.
-  std::optional<Partial> buildProduct(const Access &lhs, const Access &rhs,
+  std::optional<Partial> buildProduct(const MappedTensor &lhs,
+                                      const MappedTensor &rhs,
                                       ArrayRef<int64_t> kept,
                                       Type element) const;
 

@@ -38,7 +38,7 @@ static SmallVector<Loops> separate(ArrayRef<int64_t> loops) {
 }
 
 /// What `access` reads, with a dimension for each group of loops.
-static Value flatten(const LoopNest &nest, const Access &access,
+static Value flatten(const LoopNest &nest, const MappedTensor &access,
                      ArrayRef<Loops> groups) {
   return nest.importer.build().reshape(
       nest.arrange(access, join(groups)),
@@ -52,8 +52,8 @@ static Partial unflatten(const LoopNest &nest, Value tensor,
   return {nest.importer.build().reshape(tensor, nest.getExtents(loops)), loops};
 }
 
-static Partial buildMatmul(const LoopNest &nest, const Access &lhs,
-                           const Access &rhs, const Roles &roles,
+static Partial buildMatmul(const LoopNest &nest, const MappedTensor &lhs,
+                           const MappedTensor &rhs, const Roles &roles,
                            Type element) {
   SmallVector<Loops> left = separate(roles.batch), right = left;
   left.append({roles.rows, roles.summed});
@@ -97,8 +97,8 @@ static std::optional<Windows> findWindows(AffineMap map, const Roles &roles) {
   return windows;
 }
 
-static Partial buildConvolution(const LoopNest &nest, Access input,
-                                const Access &filter, Roles roles,
+static Partial buildConvolution(const LoopNest &nest, MappedTensor input,
+                                const MappedTensor &filter, Roles roles,
                                 const Windows &windows, Type element) {
   Importer &importer = nest.importer;
   // In this nest, each image loop runs over the part of the input that is read.
@@ -142,8 +142,8 @@ static Partial buildConvolution(const LoopNest &nest, Access input,
       join({roles.rows, roles.batch, roles.columns, windows.image}));
 }
 
-std::optional<Partial> LoopNest::buildProduct(const Access &lhs,
-                                              const Access &rhs,
+std::optional<Partial> LoopNest::buildProduct(const MappedTensor &lhs,
+                                              const MappedTensor &rhs,
                                               ArrayRef<int64_t> kept,
                                               Type element) const {
   if (!rhs.map.isProjectedPermutation(/*allowZeroInResults=*/true))

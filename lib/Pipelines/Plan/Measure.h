@@ -8,9 +8,9 @@
 #ifndef PARTITA_LIB_PIPELINES_PLAN_MEASURE_H
 #define PARTITA_LIB_PIPELINES_PLAN_MEASURE_H
 
-#include "Support/Bounds.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "partita/Pipelines/Pipelines.h"
+#include "partita/Support/Bounds.h"
 
 namespace mlir::partita {
 

@@ -10,29 +10,12 @@
 #include "Dialect/Place/Transforms/Locate.h"
 #include "Support/Locations.h"
 #include "partita/Dialect/Partita/IR/Partita.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::partita;
 
 /// The operations that a GPU does in the time that it takes to read a byte.
 constexpr double kOperationsPerByte = 64;
-
-static Expr countOperations(Operation *op) {
-  Expr elements = product(getSizes(op->getResult(0)));
-  return TypeSwitch<Operation *, Expr>(op)
-      .Case([&](MatmulOp matmul) {
-        return elements * getSizes(matmul.getLhs()).back() * 2;
-      })
-      .Case([&](ConvolutionOp convolution) {
-        SmallVector<Expr> filter = getSizes(convolution.getFilter());
-        return elements * product(ArrayRef(filter).drop_front()) * 2;
-      })
-      .Case([&](AttentionOp attention) {
-        return elements * getSizes(attention.getKey())[2] * 4;
-      })
-      .Default(elements);
-}
 
 /// The name up to its first index, as in "model.layers.3"; else all of it.
 static StringRef getBlockName(StringRef name) {
@@ -139,7 +122,7 @@ void UnitFinder::addFunction(func::FuncOp func) {
     // A backward pass begins. Its work and traffic follow the forward pass's.
     if (place::isRecall(&op))
       break;
-    if (op.getNumResults() != 1 || op.getNumOperands() == 0 ||
+    if (op.getNumResults() == 0 || op.getNumOperands() == 0 ||
         place::stripViews(op.getResult(0)) != op.getResult(0))
       continue;
     double weightBytes = 0;
@@ -150,9 +133,10 @@ void UnitFinder::addFunction(func::FuncOp func) {
       addWeight(weight.getDefiningOp());
       if (weight == weights.front())
         follow(&op, *getWeightName(weight.getDefiningOp()));
-      // A gather reads only as much of its table as it gives.
+      auto costed = dyn_cast<CostOpInterface>(op);
       weightBytes += static_cast<double>(
-          getBytes(isa<GatherOp>(op) ? op.getResult(0) : weight, &op));
+          costed ? evaluate(costed.countBytesRead(weight), &op)
+                 : getBytes(weight, &op));
     }
     bool hasData = !weights.empty();
     for (Value operand : op.getOperands()) {
@@ -170,7 +154,8 @@ void UnitFinder::addFunction(func::FuncOp func) {
     }
     if (!hasData)
       continue;
-    lives[op.getResult(0)] = {now, now};
+    for (Value result : op.getResults())
+      lives[result] = {now, now};
     units[now].work +=
         static_cast<double>(evaluate(countOperations(&op), &op)) +
         kOperationsPerByte * weightBytes;

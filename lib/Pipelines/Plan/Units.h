@@ -9,8 +9,8 @@
 #define PARTITA_LIB_PIPELINES_PLAN_UNITS_H
 
 #include "Dialect/Place/Transforms/DeviceMap.h"
-#include "Support/Bounds.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "partita/Support/Bounds.h"
 
 #include <map>
 

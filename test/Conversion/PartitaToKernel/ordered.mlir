@@ -5,7 +5,7 @@
 // CHECK-NEXT: } {ordered}
 func.func @survives_widening(%x: tensor<9xf16>, %sums: tensor<4xf16>, %at: tensor<9xi64>)
     -> tensor<4xf16> {
-  %0 = partita.scatter accumulate %x into %sums[%at] {partita.ordered}
+  %0 = partita.scatter ordered accumulate %x into %sums[%at]
       : (tensor<9xf16>, tensor<4xf16>, tensor<9xi64>) -> tensor<4xf16>
   return %0 : tensor<4xf16>
 }

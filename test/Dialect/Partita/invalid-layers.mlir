@@ -2,6 +2,7 @@
 
 func.func @reduce_keeps_the_dimension(%x: tensor<2x3xf32>) {
   // expected-error @below {{result has shape [2, 1], but must have [2]}}
+  // expected-error @below {{failed to infer returned types}}
   %0 = partita.reduce sum %x dims [1] : tensor<2x3xf32> to tensor<2x1xf32>
   return
 }
@@ -85,6 +86,7 @@ func.func @convolution_channels(%x: tensor<1x3x8xf32>, %w: tensor<4x2x3xf32>) {
 
 func.func @convolution_result(%x: tensor<1x3x8xf32>, %w: tensor<4x3x3xf32>) {
   // expected-error @below {{result has shape [1, 4, 8], but must have [1, 4, 6]}}
+  // expected-error @below {{failed to infer returned types}}
   %0 = partita.convolution %x, %w strides [1] padding [0] dilations [1] groups 1
       : (tensor<1x3x8xf32>, tensor<4x3x3xf32>) -> tensor<1x4x8xf32>
   return

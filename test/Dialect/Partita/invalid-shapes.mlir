@@ -92,6 +92,7 @@ func.func @pad_reverses(%x: tensor<8xf32>, %zero: tensor<f32>) {
 
 func.func @concat_too_long(%x: tensor<2x4xf32>) {
   // expected-error @below {{result has shape [5, 4], but must have [4, 4]}}
+  // expected-error @below {{failed to infer returned types}}
   %0 = partita.concat %x, %x dim 0 : (tensor<2x4xf32>, tensor<2x4xf32>) -> tensor<5x4xf32>
   return
 }

@@ -105,3 +105,27 @@ func.func @parts_of_other_heads(%x: !heads) {
   %0 = schedule.attention_parts %x, %x, %x scale 1.0 : (!heads, !heads, !heads) -> tensor<1x1x3x4x10xf32>
   return
 }
+
+// -----
+
+func.func @starts_from_another_type(%x: tensor<8xf32>) {
+  // expected-error @below {{must have a result of its type for each tensor in 'into'}}
+  %0 = schedule.dispatch @k() into %x : tensor<8xf32> : () -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @no_result() {
+  // expected-error @below {{needs a result}}
+  schedule.dispatch @k() : () -> ()
+  return
+}
+
+// -----
+
+func.func @undoes_nothing() {
+  // expected-error @below {{undoes a scatter, so it needs one result, and 'into'}}
+  %0 = schedule.dispatch @k() {undoes} : () -> tensor<4xf32>
+  return
+}

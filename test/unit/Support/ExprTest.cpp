@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Support/Bounds.h"
+#include "partita/Support/Bounds.h"
 #include "llvm/Support/MathExtras.h"
 #include "gtest/gtest.h"
 

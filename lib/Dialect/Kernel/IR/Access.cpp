@@ -7,7 +7,7 @@
 
 #include "Dialect/Kernel/IR/Access.h"
 
-#include "Dialect/Partita/IR/Verification.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 
 using namespace mlir;
 using namespace mlir::partita;

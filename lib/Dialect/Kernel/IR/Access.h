@@ -9,7 +9,7 @@
 #define PARTITA_LIB_DIALECT_KERNEL_IR_ACCESS_H
 
 #include "Dialect/Kernel/IR/Kernel.h"
-#include "Support/Bounds.h"
+#include "partita/Support/Bounds.h"
 
 namespace mlir::partita::kernel {
 

@@ -8,9 +8,9 @@
 #include "Dialect/Kernel/IR/Kernel.h"
 
 #include "Dialect/Kernel/IR/KernelSyntax.h"
-#include "Dialect/Partita/IR/Directives.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "partita/Dialect/Partita/IR/Directives.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;

@@ -137,8 +137,10 @@ def Kernel_MapOp : Kernel_LoopOp<"map",
     [ParentOneOf<["FuncOp", "GroupOp", "RowsOp"]>]> {
   let summary = "Runs a scalar region at independent points";
   let description = [{
-    There is at least one index, and the last moves fastest through memory.
+    There is at least one index, and the last moves fastest through memory. With
+    `ordered`, points that store to one element do so in row-major order.
   }];
+  let arguments = (ins Partita_SizesAttr:$extents, UnitAttr:$ordered);
 }
 
 def Kernel_RowsOp : Kernel_LoopOp<"rows", [Kernel_IsRoot]> {

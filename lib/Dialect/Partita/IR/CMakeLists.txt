@@ -1,19 +1,26 @@
 add_partita_library(PartitaDialect
   Affine.cpp
+  AttentionOps.cpp
   Directives.cpp
+  ElementBuilder.cpp
   ElementwiseOps.cpp
   IndexOps.cpp
+  IndexSpace.cpp
+  Interfaces.cpp
   LayerOps.cpp
   PartitaAttrs.cpp
   QuantizedOps.cpp
   ReductionOps.cpp
+  ScalarBuilder.cpp
   ShapeOps.cpp
   SourceOps.cpp
+  TensorBuilder.cpp
   TensorTypes.cpp
   Verification.cpp
   LINK_LIBS
   MLIRArithDialect
   MLIRDialectUtils
+  MLIRInferTypeOpInterface
   MLIRMathDialect
   PartitaPlaceDialect
   PartitaSupport)

@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Dialect/Partita/IR/Directives.h"
+#include "partita/Dialect/Partita/IR/Directives.h"
 
 using namespace mlir;
 using namespace mlir::partita;

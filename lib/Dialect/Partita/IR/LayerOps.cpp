@@ -5,9 +5,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Dialect/Partita/IR/Directives.h"
-#include "Dialect/Partita/IR/Verification.h"
-#include "mlir/IR/Builders.h"
+#include "Dialect/Partita/IR/Softmax.h"
+#include "partita/Dialect/Partita/IR/Directives.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 
 using namespace mlir;
 using namespace mlir::partita;
@@ -30,19 +30,46 @@ static LogicalResult verifyRanks(Operation *op, size_t lhs, size_t rhs,
   return success();
 }
 
+//===----------------------------------------------------------------------===//
+// MatmulOp
+//===----------------------------------------------------------------------===//
+
 LogicalResult MatmulOp::verify() {
   SmallVector<Expr> lhs = getSizes(getLhs()), rhs = getSizes(getRhs());
   if (failed(verifyRanks(*this, lhs.size(), rhs.size(), 2)))
     return failure();
   SmallVector<Expr> expectedRhs(ArrayRef(lhs).drop_back(2));
   expectedRhs.append({lhs.back(), rhs.back()});
-  SmallVector<Expr> expectedResult = lhs;
-  expectedResult.back() = rhs.back();
-  if (failed(verifyShape(*this, "right operand", getRhs(), expectedRhs)) ||
-      failed(verifyShape(*this, "result", *this, expectedResult)))
-    return failure();
-  return verifyProductType(*this);
+  return failure(
+      failed(verifyShape(*this, "right operand", getRhs(), expectedRhs)) ||
+      failed(verifyProductType(*this)));
 }
+
+LogicalResult MatmulOp::inferReturnTypes(MLIRContext *, std::optional<Location>,
+                                         Adaptor adaptor,
+                                         SmallVectorImpl<Type> &types) {
+  SmallVector<Expr> sizes = getSizes(adaptor.getLhs());
+  sizes.back() = getSizes(adaptor.getRhs()).back();
+  types.push_back(withSizes(adaptor.getLhs().getType(), sizes));
+  return success();
+}
+
+SmallVector<Factor> MatmulOp::getFactors() {
+  int64_t columns = getType().getRank() - 1, rows = columns - 1;
+  SmallVector<Factor> factors = getFactorsExcept(*this, {rows, columns});
+  factors.push_back({{rows, Factor::kNone}, {rows}});
+  factors.push_back({{Factor::kNone, columns}, {columns}});
+  factors.push_back({{columns, rows}, {Factor::kNone}});
+  return factors;
+}
+
+Expr MatmulOp::countOperations() {
+  return product(getSizes(*this)) * getSizes(getLhs()).back() * 2;
+}
+
+//===----------------------------------------------------------------------===//
+// ConvolutionOp
+//===----------------------------------------------------------------------===//
 
 LogicalResult ConvolutionOp::verify() {
   SmallVector<Expr> input = getSizes(getInput());
@@ -63,35 +90,99 @@ LogicalResult ConvolutionOp::verify() {
     return emitOpError() << "cannot divide " << filter[0] << " features into "
                          << groups << " groups";
 
-  SmallVector<Expr> expected = {input[0], filter[0]};
-  for (auto [dim, stride, padding, dilation] :
-       llvm::enumerate(getStrides(), getPadding(), getDilations())) {
+  for (auto [stride, padding, dilation] :
+       llvm::zip(getStrides(), getPadding(), getDilations()))
     if (stride <= 0 || dilation <= 0 || padding < 0)
       return emitOpError("needs positive strides and dilations, and padding "
                          "that is not negative");
-    Expr span = (filter[dim + 2] - 1) * dilation + 1;
-    expected.push_back(
-        floorDiv(input[dim + 2] + Expr(padding) * 2 - span, stride) + 1);
-  }
-  if (failed(verifyShape(*this, "result", *this, expected)))
-    return failure();
   return verifyProductType(*this);
 }
 
-LogicalResult SoftmaxOp::verify() {
-  if (failed(verifyDims(*this, getDimAttr().getInt(), getType().getRank())))
-    return failure();
-  return verifyShape(*this, "result", *this, getSizes(getInput()));
+LogicalResult ConvolutionOp::inferReturnTypes(MLIRContext *,
+                                              std::optional<Location>,
+                                              Adaptor adaptor,
+                                              SmallVectorImpl<Type> &types) {
+  SmallVector<Expr> input = getSizes(adaptor.getInput());
+  SmallVector<Expr> filter = getSizes(adaptor.getFilter());
+  SmallVector<Expr> sizes = {input[0], filter[0]};
+  for (auto [dim, stride, padding, dilation] :
+       llvm::enumerate(adaptor.getStrides(), adaptor.getPadding(),
+                       adaptor.getDilations())) {
+    Expr span = (filter[dim + 2] - 1) * dilation + 1;
+    sizes.push_back(
+        floorDiv(input[dim + 2] + Expr(padding) * 2 - span, stride) + 1);
+  }
+  types.push_back(withSizes(adaptor.getInput().getType(), sizes));
+  return success();
 }
+
+SmallVector<Factor> ConvolutionOp::getFactors() {
+  SmallVector<Factor> factors = {getFactorOfFirst(*this, 0, 0)};
+  if (getGroups() == 1)
+    factors.push_back({{1, 1}, {Factor::kNone}});
+  return factors;
+}
+
+Expr ConvolutionOp::countOperations() {
+  SmallVector<Expr> filter = getSizes(getFilter());
+  return product(getSizes(*this)) * product(ArrayRef(filter).drop_front()) * 2;
+}
+
+//===----------------------------------------------------------------------===//
+// SoftmaxOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult SoftmaxOp::verify() {
+  return verifyDims(*this, getDimAttr().getInt(), getType().getRank());
+}
+
+SmallVector<Factor> SoftmaxOp::getFactors() {
+  return getFactorsExcept(*this, getDimAttr().getInt());
+}
+
+SmallVector<Value> SoftmaxOp::decompose(TensorBuilder &b) {
+  Softmax softmax(b, b.widen(getInput()), getDimAttr().getInt(),
+                  /*zeroHiddenRows=*/false);
+  return {softmax.buildWeights()};
+}
+
+//===----------------------------------------------------------------------===//
+// LayerNormOp and RmsNormOp
+//===----------------------------------------------------------------------===//
 
 template <typename OpTy>
 static LogicalResult verifyNorm(OpTy op) {
   SmallVector<Expr> sizes = getSizes(op.getInput());
   if (sizes.empty())
     return op.emitOpError("needs an input with at least one dimension");
-  if (failed(verifyShape(op, "weight", op.getWeight(), sizes.back())))
-    return failure();
-  return verifyShape(op, "result", op, sizes);
+  return verifyShape(op, "weight", op.getWeight(), sizes.back());
+}
+
+static int64_t getLastDim(Value tensor) {
+  return cast<ShapedType>(tensor.getType()).getRank() - 1;
+}
+
+static SmallVector<Factor> getRowFactors(Operation *op) {
+  return llvm::map_to_vector(
+      llvm::seq(getLastDim(op->getResult(0))),
+      [&](int64_t dim) { return getFactorOfFirst(op, dim, dim); });
+}
+
+static Value buildRowMean(TensorBuilder &b, Value input) {
+  Value sum = b.reduce(Combiner::Sum, input, getLastDim(input));
+  return b.map<DivOp>(sum, b.sizeLike(sum, getSizes(input).back()));
+}
+
+/// `input * rsqrt(mean(input * input) + epsilon) * weight`
+static Value buildRootMeanSquareScaling(TensorBuilder &b, Value input,
+                                        Value weight, const APFloat &epsilon) {
+  int64_t last = getLastDim(input);
+  Value square = buildRowMean(b, b.map<MulOp>(input, input));
+  Value scale = b.map<RsqrtOp>(
+      b.map<AddOp>(square, b.fullLike(square, epsilon.convertToDouble())));
+  Value scaled = b.map<MulOp>(input, b.spread(scale, last, input));
+  weight = b.broadcast(weight, last, getSizes(input));
+  return b.map<MulOp>(scaled, b.cast(weight, getElementTypeOrSelf(input)));
 }
 
 LogicalResult LayerNormOp::verify() {
@@ -100,77 +191,33 @@ LogicalResult LayerNormOp::verify() {
   return verifyShape(*this, "bias", getBias(), getSizes(getWeight()));
 }
 
+SmallVector<Factor> LayerNormOp::getFactors() { return getRowFactors(*this); }
+
+SmallVector<Value> LayerNormOp::decompose(TensorBuilder &b) {
+  Value input = b.widen(getInput());
+  int64_t last = getLastDim(input);
+  // Measured from one of the elements, the mean of equal ones is exact.
+  Value pivot = b.reshape(
+      b.pad(input, last, 1, FloatAttr::get(getElementTypeOrSelf(input), 0)),
+      ArrayRef(getSizes(input)).drop_back());
+  auto subtract = [&](Value ofRow) {
+    return b.map<SubOp>(input, b.spread(ofRow, last, input));
+  };
+  Value centred =
+      subtract(b.map<AddOp>(pivot, buildRowMean(b, subtract(pivot))));
+  Value scaled =
+      buildRootMeanSquareScaling(b, centred, getWeight(), getEpsilon());
+  Value bias = b.broadcast(getBias(), last, getSizes(input));
+  return {b.map<AddOp>(scaled, b.cast(bias, getElementTypeOrSelf(input)))};
+}
+
 LogicalResult RmsNormOp::verify() { return verifyNorm(*this); }
 
-/// The shape of `tensor`, with other sizes in its last two dimensions.
-static SmallVector<Expr> withMatrix(Value tensor, const Expr &rows,
-                                    const Expr &columns) {
-  SmallVector<Expr> sizes = getSizes(tensor);
-  return {sizes[0], sizes[1], rows, columns};
-}
+SmallVector<Factor> RmsNormOp::getFactors() { return getRowFactors(*this); }
 
-/// Checks the operands from which an attention's scores are computed.
-template <typename OpTy>
-static LogicalResult verifyScores(OpTy op) {
-  SmallVector<Expr> query = getSizes(op.getQuery());
-  SmallVector<Expr> key = getSizes(op.getKey());
-  if (mod(query[1], key[1]) != 0)
-    return op.emitOpError() << "cannot share " << key[1] << " key heads among "
-                            << query[1] << " heads";
-  if (op.getMask() &&
-      failed(verifyShape(op, "mask", op.getMask(),
-                         withMatrix(op.getQuery(), query[2], key[2]))))
-    return failure();
-  return verifyShape(op, "key", op.getKey(),
-                     {query[0], key[1], key[2], query[3]});
-}
-
-/// Checks an attention's operands, and a tensor of the shape of its result.
-template <typename OpTy>
-static LogicalResult verifyAttention(OpTy op, StringRef name, Value output) {
-  Expr queries = getSizes(op.getQuery())[2], keys = getSizes(op.getKey())[2];
-  Expr valueSize = getSizes(op.getValue())[3];
-  return failure(
-      failed(verifyScores(op)) ||
-      failed(verifyShape(op, "value", op.getValue(),
-                         withMatrix(op.getKey(), keys, valueSize))) ||
-      failed(verifyShape(op, name, output,
-                         withMatrix(op.getQuery(), queries, valueSize))));
-}
-
-/// Checks a tensor that has one wide element for each query.
-static LogicalResult verifyStatistic(Operation *op, StringRef name,
-                                     Value statistic) {
-  Value query = op->getOperand(0);
-  Type wide = getAccumulatorType(getElementTypeOrSelf(query));
-  if (getElementTypeOrSelf(statistic) != wide)
-    return op->emitOpError() << name << " must have elements of " << wide;
-  return verifyShape(op, name, statistic,
-                     withMatrix(query, getSizes(query)[2], 1));
-}
-
-LogicalResult AttentionOp::verify() {
-  return verifyAttention(*this, "result", *this);
-}
-
-LogicalResult AttentionLogSumExpOp::verify() {
-  return failure(failed(verifyScores(*this)) ||
-                 failed(verifyStatistic(*this, "result", *this)));
-}
-
-LogicalResult AttentionGradientOp::verify() {
-  if (failed(verifyAttention(*this, "gradient", getGradient())) ||
-      failed(verifyStatistic(*this, "logsumexp", getLogsumexp())) ||
-      failed(verifyStatistic(*this, "expected", getExpected())))
-    return failure();
-  Value operand = getOf() == AttentionOperand::Mask
-                      ? Value(getMask())
-                      : getOperand(llvm::to_underlying(getOf()));
-  if (!operand || getElementTypeOrSelf(operand).isInteger())
-    return emitOpError("has no mask of floats to give the gradient of");
-  SmallVector<Expr> sizes = getSizes(operand);
-  return verifyShape(*this, "result", *this,
-                     withMatrix(getQuery(), sizes[2], sizes[3]));
+SmallVector<Value> RmsNormOp::decompose(TensorBuilder &b) {
+  return {buildRootMeanSquareScaling(b, b.widen(getInput()), getWeight(),
+                                     getEpsilon())};
 }
 
 #define GET_OP_CLASSES

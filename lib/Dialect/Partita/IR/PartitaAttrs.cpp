@@ -7,7 +7,6 @@
 
 #include "partita/Dialect/Partita/IR/Partita.h"
 
-#include "Dialect/Partita/IR/Ordered.h"
 #include "Support/InlineEverywhere.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -24,12 +23,42 @@ using namespace mlir::partita;
 #define GET_ATTRDEF_CLASSES
 #include "partita/Dialect/Partita/IR/PartitaAttrs.cpp.inc"
 
+namespace {
+// The `place` dialect is below this one, so its ops get their interfaces here.
+struct TransferRule final
+    : ShardingRuleOpInterface::ExternalModel<TransferRule, place::TransferOp> {
+  SmallVector<Factor> getFactors(Operation *op) const {
+    return getFactorsExcept(op);
+  }
+};
+
+struct TransferLayout final
+    : LayoutOpInterface::ExternalModel<TransferLayout, place::TransferOp> {
+  Value buildWithDimLast(Operation *op, OpBuilder &builder, int64_t dim,
+                         function_ref<Value(Value)> moved) const {
+    return cloneWithDimLast(builder, op, dim, moved)->getResult(0);
+  }
+};
+
+struct CollectiveRule final
+    : ShardingRuleOpInterface::ExternalModel<CollectiveRule,
+                                             place::CollectiveOp> {
+  SmallVector<Factor> getFactors(Operation *op) const {
+    return place::spansProcesses(op) ? getFactorsExcept(op)
+                                     : SmallVector<Factor>();
+  }
+};
+} // namespace
+
 void PartitaDialect::initialize() {
   addAttributes<
 #define GET_ATTRDEF_LIST
 #include "partita/Dialect/Partita/IR/PartitaAttrs.cpp.inc"
       >();
   addInterfaces<InlineEverywhere>();
+  place::TransferOp::attachInterface<TransferRule, TransferLayout>(
+      *getContext());
+  place::CollectiveOp::attachInterface<CollectiveRule>(*getContext());
   addSourceOps();
   addElementwiseOps();
   addShapeOps();

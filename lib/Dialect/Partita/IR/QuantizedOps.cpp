@@ -5,7 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "mlir/IR/Builders.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "partita/Dialect/Partita/IR/ElementBuilder.h"
 #include "partita/Dialect/Partita/IR/Partita.h"
 
 using namespace mlir;
@@ -47,6 +48,40 @@ LogicalResult DequantizeOp::verify() {
                          << " elements in blocks of " << getBlock()
                          << ", but has " << given;
   return success();
+}
+
+SmallVector<Factor> DequantizeOp::getFactors() {
+  if (!codesHaveRows() || !scalesHaveRows())
+    return {};
+  return llvm::map_to_vector(llvm::seq(getType().getRank()), [&](int64_t dim) {
+    Factor factor = getFactorOfFirst(*this, dim, dim);
+    factor.operandDims[getScalesMutable().getOperandNumber()] = dim;
+    return factor;
+  });
+}
+
+Access DequantizeOp::getAccess(OpOperand &operand, ArrayRef<Expr>,
+                               IndexSpace &space) {
+  if (&operand == &getCodesMutable() || &operand == &getCodebookMutable())
+    return Access::inMemory();
+  return space.accessAnywhere(operand.get(), /*isRepeated=*/true);
+}
+
+Value DequantizeOp::buildElement(ElementBuilder &b) {
+  const IndexSpace &space = b.getSpace();
+  OpBuilder &builder = b.getBuilder();
+  Expr position = space.linearize(b.getIndex(), getSizes(*this));
+  Index block = space.delinearize(floorDiv(position, getBlockAttr().getInt()),
+                                  getSizes(getScales()));
+  Value scale = b.widen(b.readAt(getScales(), block));
+  Value entry =
+      b.readDecoded(getCodes(), 8 / getCodesPerByte(), position, getCodebook());
+  // Nothing folds, since the fast kernels look for this product.
+  Value element = arith::MulFOp::create(builder, getLoc(), entry, scale);
+  if (getOffset())
+    element = arith::AddFOp::create(builder, getLoc(), element,
+                                    b.readAt(getOffset(), {}));
+  return b.cast(element, element.getType(), getType().getElementType());
 }
 
 #define GET_OP_CLASSES

@@ -6,10 +6,12 @@
 //===----------------------------------------------------------------------===//
 
 #include "Dialect/Partita/IR/Affine.h"
-#include "Dialect/Partita/IR/Directives.h"
 #include "Dialect/Partita/IR/Folding.h"
-#include "Dialect/Partita/IR/Verification.h"
-#include "mlir/IR/Builders.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/IRMapping.h"
+#include "partita/Dialect/Partita/IR/Directives.h"
+#include "partita/Dialect/Partita/IR/ElementBuilder.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 
 using namespace mlir;
 using namespace mlir::partita;
@@ -19,20 +21,66 @@ using namespace mlir::partita;
 //===----------------------------------------------------------------------===//
 
 LogicalResult ReduceOp::verify() {
-  SmallVector<Expr> sizes = getSizes(getInput());
-  if (failed(verifyDims(*this, getDims(), sizes.size())))
-    return failure();
-  for (int64_t dim : llvm::reverse(getDims()))
+  return verifyDims(*this, getDims(), getInput().getType().getRank());
+}
+
+LogicalResult ReduceOp::inferReturnTypes(MLIRContext *, std::optional<Location>,
+                                         Adaptor adaptor,
+                                         SmallVectorImpl<Type> &types) {
+  SmallVector<Expr> sizes = getSizes(adaptor.getInput());
+  for (int64_t dim : llvm::reverse(adaptor.getDims()))
     sizes.erase(sizes.begin() + dim);
-  return verifyShape(*this, "result", *this, sizes);
+  types.push_back(withSizes(adaptor.getInput().getType(), sizes));
+  return success();
 }
 
 OpFoldResult ReduceOp::fold(FoldAdaptor) { return foldTo(*this, getInput()); }
 
+SmallVector<Factor> ReduceOp::getFactors() {
+  SmallVector<Factor> factors;
+  int64_t kept = 0;
+  for (int64_t dim : llvm::seq(getInput().getType().getRank()))
+    if (llvm::is_contained(getDims(), dim))
+      factors.push_back({{dim}, {Factor::kNone}, getCombiner()});
+    else
+      factors.push_back({{dim}, {kept++}});
+  return factors;
+}
+
+std::optional<Reduction> ReduceOp::getReduction() {
+  SmallVector<Expr> sizes = getSizes(getInput());
+  return Reduction{
+      getCombiner(),
+      llvm::map_to_vector(getDims(), [&](int64_t dim) { return sizes[dim]; })};
+}
+
+Access ReduceOp::getAccess(OpOperand &, ArrayRef<Expr> loops, IndexSpace &) {
+  size_t count = getDims().size();
+  Access access = Access::at(loops.drop_back(count));
+  for (auto [dim, at] : llvm::zip(getDims(), loops.take_back(count)))
+    access.index.insert(access.index.begin() + dim, at);
+  return access;
+}
+
+Value ReduceOp::buildElement(ElementBuilder &b) {
+  return b.read(getInputMutable());
+}
+
+Value ReduceOp::buildWithDimLast(OpBuilder &builder, int64_t dim,
+                                 function_ref<Value(Value)> moved) {
+  if (!getDims().empty() && getDims().front() <= dim)
+    return {};
+  return ReduceOp::create(
+      builder, getLoc(), getCombiner(), moved(getInput()),
+      llvm::map_to_vector(getDims(), [](int64_t old) { return old - 1; }));
+}
+
 LogicalResult ScanOp::verify() {
-  if (failed(verifyDims(*this, getDimAttr().getInt(), getType().getRank())))
-    return failure();
-  return verifyShape(*this, "result", *this, getSizes(getInput()));
+  return verifyDims(*this, getDimAttr().getInt(), getType().getRank());
+}
+
+SmallVector<Factor> ScanOp::getFactors() {
+  return getFactorsExcept(*this, getDimAttr().getInt());
 }
 
 //===----------------------------------------------------------------------===//
@@ -73,7 +121,7 @@ LogicalResult StructuredOp::verify() {
       return emitOpError() << "map #" << index
                            << " may divide only by positive constants";
   }
-  return verifySizeConditions(*this);
+  return success();
 }
 
 LogicalResult StructuredOp::verifyRegions() {
@@ -99,6 +147,107 @@ LogicalResult StructuredOp::verifyRegions() {
       return op.emitOpError("has no lowering inside 'partita.structured'");
   }
   return success();
+}
+
+SmallVector<SizeCondition> StructuredOp::getSizeConditions() {
+  SmallVector<SizeCondition> conditions;
+  for (auto [number, input, map] : llvm::enumerate(
+           getInputs(), getIndexingMaps().getAsValueRange<AffineMapAttr>())) {
+    SmallVector<Expr> loops = getLoopSizes();
+    AffineMap wider = freeRemainders(map, loops);
+    SmallVector<Expr> variables = getVariables(loops.size());
+    auto evaluate = [&](AffineExpr expr) {
+      return evaluateAffine(expr, variables);
+    };
+    conditions.append(getAccessConditions(
+        *this, input, getInputIndex(number, variables),
+        llvm::map_to_vector(wider.getResults(), evaluate), loops));
+  }
+  return conditions;
+}
+
+/// The factor of a loop that each input follows in one whole dimension at most.
+static std::optional<Factor> matchLoop(StructuredOp op, int64_t loop) {
+  Factor factor{{}, {loop}};
+  for (auto [map, input] :
+       llvm::zip(op.getIndexingMaps().getAsValueRange<AffineMapAttr>(),
+                 op.getInputs())) {
+    int64_t &found = factor.operandDims.emplace_back(Factor::kNone);
+    for (auto [dim, result, size] :
+         llvm::enumerate(map.getResults(), getSizes(input))) {
+      if (!result.isFunctionOfDim(loop))
+        continue;
+      if (found != Factor::kNone || !isa<AffineDimExpr>(result) ||
+          size != op.getLoopSizes()[loop])
+        return std::nullopt;
+      found = static_cast<int64_t>(dim);
+    }
+  }
+  return factor;
+}
+
+SmallVector<Factor> StructuredOp::getFactors() {
+  SmallVector<Factor> factors;
+  for (int64_t loop : llvm::seq(getType().getRank()))
+    if (std::optional<Factor> factor = matchLoop(*this, loop))
+      factors.push_back(std::move(*factor));
+  return factors;
+}
+
+std::optional<Reduction> StructuredOp::getReduction() {
+  std::optional<Combiner> combiner = getCombiner();
+  std::optional<ArrayRef<Expr>> extents = getReductionSizes();
+  if (!combiner || !extents)
+    return std::nullopt;
+  return Reduction{*combiner, SmallVector<Expr>(*extents)};
+}
+
+Access StructuredOp::getAccess(OpOperand &operand, ArrayRef<Expr> loops,
+                               IndexSpace &) {
+  return Access::at(getInputIndex(operand.getOperandNumber(), loops),
+                    product(getLoopSizes()) !=
+                        product(getSizes(operand.get())));
+}
+
+ElementCost StructuredOp::getElementCost() {
+  bool isView = !getCombiner() && getInputs().size() == 1 &&
+                llvm::hasSingleElement(getBody().front());
+  return isView ? ElementCost::Free : ElementCost::Costly;
+}
+
+Value StructuredOp::buildElement(ElementBuilder &b) {
+  Block &body = getBody().front();
+  IRMapping mapping;
+  mapping.map(body.getArguments(), b.readOperands());
+  for (Operation &original : body.without_terminator()) {
+    SmallVector<Value> operands =
+        llvm::map_to_vector(original.getOperands(),
+                            [&](Value value) { return mapping.lookup(value); });
+    Value result = original.getResult(0);
+    if (isa<arith::ExtFOp, arith::TruncFOp>(original)) {
+      mapping.map(result,
+                  b.cast(operands[0], operands[0].getType(), result.getType()));
+      continue;
+    }
+    if (isa<arith::DivSIOp, arith::RemSIOp, arith::FloorDivSIOp,
+            arith::CeilDivSIOp>(original))
+      operands[1] = b.makeSafeDivisor(operands[0], operands[1], true);
+    if (isa<arith::DivUIOp, arith::RemUIOp, arith::CeilDivUIOp>(original))
+      operands[1] = b.makeSafeDivisor(operands[0], operands[1], false);
+
+    bool computes =
+        !isa<arith::ConstantOp, arith::SelectOp, arith::BitcastOp>(original);
+    if (computes)
+      for (Value &operand : operands)
+        operand = b.widen(operand);
+    Operation *clone = b.getBuilder().clone(original, mapping);
+    clone->setOperands(operands);
+    if (computes && isa<Float16Type, BFloat16Type>(result.getType())) {
+      clone->getResult(0).setType(b.getBuilder().getF32Type());
+      mapping.map(result, b.narrow(clone->getResult(0), result.getType()));
+    }
+  }
+  return mapping.lookup(body.back().getOperand(0));
 }
 
 #define GET_OP_CLASSES

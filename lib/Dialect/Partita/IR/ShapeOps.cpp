@@ -5,20 +5,69 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Dialect/Partita/IR/Directives.h"
 #include "Dialect/Partita/IR/Folding.h"
-#include "Dialect/Partita/IR/Verification.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
-#include "mlir/IR/Builders.h"
+#include "partita/Dialect/Partita/IR/Directives.h"
+#include "partita/Dialect/Partita/IR/ElementBuilder.h"
+#include "partita/Dialect/Partita/IR/TensorBuilder.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::partita;
+
+/// The last operand is the background for those before it.
+static Value copyElement(ElementBuilder &b) {
+  Value element;
+  for (OpOperand &operand : llvm::reverse(b.getOp()->getOpOperands()))
+    element = b.readOr(operand, element);
+  return element;
+}
 
 //===----------------------------------------------------------------------===//
 // ReshapeOp
 //===----------------------------------------------------------------------===//
 
-LogicalResult ReshapeOp::verify() { return verifySizeConditions(*this); }
+SmallVector<SizeCondition> ReshapeOp::getSizeConditions() {
+  Expr before = product(getSizes(getInput())), after = product(getSizes(*this));
+  std::string message =
+      llvm::formatv("turns {0} elements into {1}", before.str(), after.str());
+  return {{before - after, message}, {after - before, message}};
+}
+
+/// Two dimensions match if they start the same run of elements.
+SmallVector<Factor> ReshapeOp::getFactors() {
+  SmallVector<Expr> before = getSizes(getInput()), after = getSizes(*this);
+  SmallVector<Factor> factors;
+  for (int64_t dim : llvm::seq<int64_t>(after.size())) {
+    Expr outer = product(ArrayRef(after).take_front(dim));
+    for (int64_t source : llvm::seq<int64_t>(before.size())) {
+      if (before[source] != 1 &&
+          product(ArrayRef(before).take_front(source)) == outer) {
+        factors.push_back({{source}, {dim}});
+        break;
+      }
+    }
+  }
+  return factors;
+}
+
+Access ReshapeOp::getAccess(OpOperand &, ArrayRef<Expr> loops,
+                            IndexSpace &space) {
+  return Access::at(
+      space.reshape(loops, getSizes(*this), getSizes(getInput())));
+}
+
+Value ReshapeOp::buildWithDimLast(OpBuilder &builder, int64_t dim,
+                                  function_ref<Value(Value)> moved) {
+  SmallVector<Expr> before = getSizes(getInput()), after = getSizes(*this);
+  if (getType().getRank() <= dim ||
+      !llvm::equal(ArrayRef(before).take_front(dim + 1),
+                   ArrayRef(after).take_front(dim + 1)))
+    return {};
+  return TensorBuilder(builder, getLoc())
+      .reshape(moved(getInput()), getSizes(getTypeWithDimLast(*this, dim)));
+}
 
 OpFoldResult ReshapeOp::fold(FoldAdaptor) {
   auto earlier = getInput().getDefiningOp<ReshapeOp>();
@@ -38,8 +87,29 @@ LogicalResult TransposeOp::verify() {
       !isPermutationVector(getPermutation()))
     return emitOpError() << "needs a permutation of " << sizes.size()
                          << " dimensions, but has [" << getPermutation() << "]";
-  return verifyShape(*this, "result", *this,
-                     applyPermutation(sizes, getPermutation()));
+  return success();
+}
+
+LogicalResult TransposeOp::inferReturnTypes(MLIRContext *,
+                                            std::optional<Location>,
+                                            Adaptor adaptor,
+                                            SmallVectorImpl<Type> &types) {
+  Value input = adaptor.getInput();
+  types.push_back(
+      withSizes(input.getType(),
+                applyPermutation(getSizes(input), adaptor.getPermutation())));
+  return success();
+}
+
+SmallVector<Factor> TransposeOp::getFactors() {
+  return llvm::map_to_vector(llvm::seq(getType().getRank()), [&](int64_t dim) {
+    return Factor{{getPermutation()[dim]}, {dim}};
+  });
+}
+
+Access TransposeOp::getAccess(OpOperand &, ArrayRef<Expr> loops, IndexSpace &) {
+  return Access::at(
+      applyPermutation(loops, invertPermutationVector(getPermutation())));
 }
 
 OpFoldResult TransposeOp::fold(FoldAdaptor) {
@@ -67,6 +137,26 @@ LogicalResult BroadcastOp::verify() {
       return emitOpError() << "cannot stretch dimension " << index
                            << " from size " << size << " to " << after[dim];
   return success();
+}
+
+SmallVector<Factor> BroadcastOp::getFactors() {
+  SmallVector<Factor> factors =
+      llvm::map_to_vector(llvm::seq(getType().getRank()), [](int64_t dim) {
+        return Factor{{Factor::kNone}, {dim}};
+      });
+  for (auto [source, size, dim] :
+       llvm::enumerate(getSizes(getInput()), getDims()))
+    if (size != 1)
+      factors[dim].operandDims.front() = static_cast<int64_t>(source);
+  return factors;
+}
+
+Access BroadcastOp::getAccess(OpOperand &, ArrayRef<Expr> loops, IndexSpace &) {
+  SmallVector<Expr> sizes = getSizes(getInput());
+  Index index;
+  for (auto [size, dim] : llvm::zip(sizes, getDims()))
+    index.push_back(size == 1 ? 0 : loops[dim]);
+  return Access::at(index, product(sizes) != product(getSizes(*this)));
 }
 
 OpFoldResult BroadcastOp::fold(FoldAdaptor) {
@@ -102,9 +192,52 @@ static OpFoldResult foldSpacing(OpTy op) {
   return {};
 }
 
-LogicalResult SliceOp::verify() {
-  return failure(failed(verifySpacing(*this)) ||
-                 failed(verifySizeConditions(*this)));
+/// The op can be cut along the dimensions that it leaves alone.
+template <typename OpTy>
+static SmallVector<Factor> getSpacingFactors(OpTy op) {
+  SmallVector<Expr> before = getSizes(op.getInput()), after = getSizes(op);
+  SmallVector<Factor> factors;
+  for (int64_t dim : llvm::seq<int64_t>(after.size()))
+    if (op.getStarts()[dim] == 0 && op.getSteps()[dim] == 1 &&
+        before[dim] == after[dim])
+      factors.push_back(getFactorOfFirst(op, dim, dim));
+  return factors;
+}
+
+template <typename OpTy>
+static Value buildSpacingWithDimLast(OpTy op, OpBuilder &builder, int64_t dim,
+                                     function_ref<Value(Value)> moved) {
+  SmallVector<int64_t> order = getOrderWithDimLast(op, dim);
+  auto clone = cast<OpTy>(cloneWithDimLast(builder, op, dim, moved));
+  clone.setStartsAttr(
+      SizesAttr::get(op.getContext(), applyPermutation(op.getStarts(), order)));
+  clone.setSteps(applyPermutation(op.getSteps(), order));
+  return clone;
+}
+
+LogicalResult SliceOp::verify() { return verifySpacing(*this); }
+
+static Index getInputIndex(SliceOp op, ArrayRef<Expr> loops) {
+  Index index;
+  for (auto [at, start, step] : llvm::zip(loops, op.getStarts(), op.getSteps()))
+    index.push_back(start + at * step);
+  return index;
+}
+
+SmallVector<SizeCondition> SliceOp::getSizeConditions() {
+  Index index = getInputIndex(*this, getVariables(getType().getRank()));
+  return getAccessConditions(*this, getInput(), index, index, getSizes(*this));
+}
+
+SmallVector<Factor> SliceOp::getFactors() { return getSpacingFactors(*this); }
+
+Access SliceOp::getAccess(OpOperand &, ArrayRef<Expr> loops, IndexSpace &) {
+  return Access::at(getInputIndex(*this, loops));
+}
+
+Value SliceOp::buildWithDimLast(OpBuilder &builder, int64_t dim,
+                                function_ref<Value(Value)> moved) {
+  return buildSpacingWithDimLast(*this, builder, dim, moved);
 }
 
 OpFoldResult SliceOp::fold(FoldAdaptor) { return foldSpacing(*this); }
@@ -114,6 +247,29 @@ LogicalResult PadOp::verify() {
     if (step <= 0)
       return emitOpError() << "needs positive steps, but has " << step;
   return verifySpacing(*this);
+}
+
+SmallVector<Factor> PadOp::getFactors() { return getSpacingFactors(*this); }
+
+Access PadOp::getAccess(OpOperand &operand, ArrayRef<Expr> loops,
+                        IndexSpace &space) {
+  if (&operand == &getBackgroundMutable())
+    return Access::at({}, /*isRepeated=*/true);
+  Access access = Access::at(loops);
+  for (auto [at, start, step, size] :
+       llvm::zip(access.index, getStarts(), getSteps(), getSizes(getInput()))) {
+    Expr distance = at - start;
+    at = space.getBounds().simplify(floorDiv(distance, step));
+    space.require(access, distance);
+    space.require(access, (size - 1) * step - distance);
+    space.require(access, at * step - distance);
+  }
+  return access;
+}
+
+Value PadOp::buildWithDimLast(OpBuilder &builder, int64_t dim,
+                              function_ref<Value(Value)> moved) {
+  return buildSpacingWithDimLast(*this, builder, dim, moved);
 }
 
 OpFoldResult PadOp::fold(FoldAdaptor) { return foldSpacing(*this); }
@@ -127,17 +283,53 @@ LogicalResult ConcatOp::verify() {
   SmallVector<Expr> expected = getSizes(getType());
   if (failed(verifyDims(*this, dim, expected.size())))
     return failure();
-  Expr total;
   for (auto [index, input] : llvm::enumerate(getInputs())) {
     if (SmallVector<Expr> sizes = getSizes(input);
         sizes.size() == expected.size())
       expected[dim] = sizes[dim];
     if (failed(verifyShape(*this, "operand #" + Twine(index), input, expected)))
       return failure();
-    total = total + expected[dim];
   }
-  expected[dim] = total;
-  return verifyShape(*this, "result", *this, expected);
+  return success();
+}
+
+LogicalResult ConcatOp::inferReturnTypes(MLIRContext *, std::optional<Location>,
+                                         Adaptor adaptor,
+                                         SmallVectorImpl<Type> &types) {
+  Value first = adaptor.getInputs().front();
+  SmallVector<Expr> sizes = getSizes(first);
+  Expr &total = sizes[adaptor.getDim()];
+  for (Value input : adaptor.getInputs().drop_front())
+    total = total + getSizes(input)[adaptor.getDim()];
+  types.push_back(withSizes(first.getType(), sizes));
+  return success();
+}
+
+SmallVector<Factor> ConcatOp::getFactors() {
+  return getFactorsExcept(*this, getDimAttr().getInt());
+}
+
+Access ConcatOp::getAccess(OpOperand &operand, ArrayRef<Expr> loops,
+                           IndexSpace &space) {
+  Access access = Access::at(loops);
+  unsigned number = operand.getOperandNumber();
+  Expr &at = access.index[getDim()];
+  for (Value earlier : getInputs().take_front(number))
+    at = at - getSizes(earlier)[getDim()];
+  // Where the result's own index is valid, the outer ends need no test.
+  if (number > 0)
+    space.require(access, at);
+  if (number + 1 < getNumOperands())
+    space.require(access, getSizes(operand.get())[getDim()] - 1 - at);
+  return access;
+}
+
+Value ConcatOp::buildWithDimLast(OpBuilder &builder, int64_t dim,
+                                 function_ref<Value(Value)> moved) {
+  auto clone = cast<ConcatOp>(cloneWithDimLast(builder, *this, dim, moved));
+  clone.setDim(
+      invertPermutationVector(getOrderWithDimLast(*this, dim))[getDim()]);
+  return clone;
 }
 
 OpFoldResult ConcatOp::fold(FoldAdaptor) {

@@ -5,9 +5,11 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Dialect/Partita/IR/Directives.h"
-#include "Dialect/Partita/IR/Verification.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/PatternMatch.h"
+#include "partita/Dialect/Partita/IR/Directives.h"
+#include "partita/Dialect/Partita/IR/ElementBuilder.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 
 using namespace mlir;
 using namespace mlir::partita;
@@ -156,12 +158,52 @@ LogicalResult FullOp::verify() {
   return success();
 }
 
+SmallVector<Factor> FullOp::getFactors() { return getFactorsExcept(*this); }
+
+Value FullOp::buildElement(ElementBuilder &b) { return b.constant(getValue()); }
+
+static Value buildInteger(ElementBuilder &b, const Expr &value) {
+  Operation *op = b.getOp();
+  return arith::IndexCastOp::create(b.getBuilder(), op->getLoc(),
+                                    getElementTypeOrSelf(op->getResult(0)),
+                                    b.evaluate(value));
+}
+
 LogicalResult IotaOp::verify() {
   return verifyDims(*this, getDimAttr().getInt(), getType().getRank());
 }
 
-LogicalResult MaterializeOp::verify() {
-  return verifyShape(*this, "result", *this, getSizes(getInput()));
+SmallVector<Factor> IotaOp::getFactors() {
+  return getFactorsExcept(*this, getDimAttr().getInt());
+}
+
+Value IotaOp::buildElement(ElementBuilder &b) {
+  return buildInteger(b, b.getIndex()[getDim()]);
+}
+
+SmallVector<SizeCondition> SizeOp::getSizeConditions() {
+  SmallVector<SizeCondition> conditions;
+  getValue().walk([&](const Expr::Atom &atom) {
+    if (atom.kind == Expr::Atom::Kind::FloorDiv)
+      conditions.push_back({atom.rhs - 1, "divides by " + atom.rhs.str() +
+                                              ", which is not positive"});
+  });
+  return conditions;
+}
+
+SmallVector<Factor> SizeOp::getFactors() { return getFactorsExcept(*this); }
+
+Value SizeOp::buildElement(ElementBuilder &b) {
+  return buildInteger(b, getValue());
+}
+
+SmallVector<Factor> MaterializeOp::getFactors() {
+  return getFactorsExcept(*this);
+}
+
+Value MaterializeOp::buildWithDimLast(OpBuilder &builder, int64_t dim,
+                                      function_ref<Value(Value)> moved) {
+  return cloneWithDimLast(builder, *this, dim, moved)->getResult(0);
 }
 
 LogicalResult UpdateOp::verify() {

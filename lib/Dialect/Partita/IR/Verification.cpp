@@ -5,12 +5,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Dialect/Partita/IR/Verification.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 
-#include "Dialect/Partita/IR/Affine.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -101,11 +99,10 @@ SymbolsAttr partita::filterSymbols(SymbolsAttr symbols,
   return SymbolsAttr::get(symbols.getContext(), names, lowers, uppers);
 }
 
-/// The conditions for `index`, whose variables range over `loops`, to be within
-/// `tensor`. It is also enough if `wider`, which reaches all that it does, is.
-static void addAccess(Operation *op, Value tensor, ArrayRef<Expr> index,
-                      ArrayRef<Expr> wider, ArrayRef<Expr> loops,
-                      SmallVectorImpl<SizeCondition> &conditions) {
+SmallVector<SizeCondition>
+partita::getAccessConditions(Operation *op, Value tensor, ArrayRef<Expr> index,
+                             ArrayRef<Expr> wider, ArrayRef<Expr> loops) {
+  SmallVector<SizeCondition> conditions;
   Bounds bounds = getSymbolBounds(op);
   // With an empty loop nothing is read, and this factor meets every condition.
   Expr isRun = 1;
@@ -129,78 +126,9 @@ static void addAccess(Operation *op, Value tensor, ArrayRef<Expr> index,
       if (!bounds.isNonNegative(slack))
         conditions.push_back({isRun * slack, message});
   }
-}
-
-static SmallVector<Expr> getVariables(size_t count) {
-  return llvm::map_to_vector(llvm::seq<unsigned>(count), Expr::variable);
-}
-
-SmallVector<SizeCondition> partita::getSizeConditions(Operation *op) {
-  SmallVector<SizeCondition> conditions;
-  auto addSubscripts = [&](Value indexed, ArrayRef<int64_t> follows,
-                           Value shaped) {
-    SmallVector<Expr> sizes = getSizes(shaped);
-    for (auto [dim, size, followed] :
-         llvm::enumerate(getSizes(indexed), follows))
-      if (followed != GatherOp::kIndexed)
-        conditions.push_back(
-            {size - sizes[followed],
-             llvm::formatv("takes {0} elements from dimension {1}, of size {2}",
-                           sizes[followed].str(), dim, size.str())});
-  };
-  TypeSwitch<Operation *>(op)
-      .Case([&](ReshapeOp reshape) {
-        Expr before = product(getSizes(reshape.getInput()));
-        Expr after = product(getSizes(reshape));
-        std::string message = llvm::formatv("turns {0} elements into {1}",
-                                            before.str(), after.str());
-        conditions.append(
-            {{before - after, message}, {after - before, message}});
-      })
-      .Case([&](SliceOp slice) {
-        SmallVector<Expr> sizes = getSizes(slice);
-        SmallVector<Expr> index = getVariables(sizes.size());
-        for (auto [at, start, step] :
-             llvm::zip(index, slice.getStarts(), slice.getSteps()))
-          at = start + at * step;
-        addAccess(op, slice.getInput(), index, index, sizes, conditions);
-      })
-      .Case([&](StructuredOp structured) {
-        for (auto [number, input, map] :
-             llvm::enumerate(structured.getInputs(),
-                             structured.getIndexingMaps()
-                                 .getAsValueRange<AffineMapAttr>())) {
-          SmallVector<Expr> loops = structured.getLoopSizes();
-          AffineMap wider = freeRemainders(map, loops);
-          SmallVector<Expr> variables = getVariables(loops.size());
-          auto evaluate = [&](AffineExpr expr) {
-            return evaluateAffine(expr, variables);
-          };
-          addAccess(op, input, structured.getInputIndex(number, variables),
-                    llvm::map_to_vector(wider.getResults(), evaluate), loops,
-                    conditions);
-        }
-      })
-      .Case([&](SizeOp size) {
-        size.getValue().walk([&](const Expr::Atom &atom) {
-          if (atom.kind == Expr::Atom::Kind::FloorDiv)
-            conditions.push_back({atom.rhs - 1, "divides by " + atom.rhs.str() +
-                                                    ", which is not positive"});
-        });
-      })
-      .Case([&](GatherOp gather) {
-        addSubscripts(gather.getSource(), gather.getFollows(), gather);
-      })
-      .Case([&](ScatterOp scatter) {
-        addSubscripts(scatter, scatter.getFollows(), scatter.getUpdates());
-      });
   return conditions;
 }
 
-LogicalResult partita::verifySizeConditions(Operation *op) {
-  Bounds bounds = getSymbolBounds(op);
-  for (const SizeCondition &condition : getSizeConditions(op))
-    if (bounds.isNonNegative(-1 - condition.slack))
-      return op->emitOpError(condition.message);
-  return success();
+SmallVector<Expr> partita::getVariables(size_t count) {
+  return llvm::map_to_vector(llvm::seq<unsigned>(count), Expr::variable);
 }

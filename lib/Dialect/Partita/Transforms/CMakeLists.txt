@@ -1,8 +1,7 @@
 add_partita_library(PartitaTransforms
   CheckInput.cpp
   Decompose.cpp
-  DenseAttention.cpp
   Factors.cpp
   RequireSizes.cpp
-  TensorBuilder.cpp
+  ShareLogSumExp.cpp
   LINK_LIBS MLIRFuncDialect MLIRPass MLIRTransformUtils PartitaDialect)

@@ -56,9 +56,11 @@ static LogicalResult checkSignature(func::FuncOp func) {
 }
 
 static bool isCompilable(Operation *op) {
-  return isa_and_present<PartitaDialect>(op->getDialect()) ||
-         isa<place::TransferOp, func::ReturnOp>(op) ||
-         place::spansProcesses(op);
+  return op->hasTrait<TensorOp>()
+             ? isa<ShardingRuleOpInterface>(op)
+             : isa<WeightOp, UpdateOp, RequireOp, place::TransferOp,
+                   func::ReturnOp>(op) ||
+                   place::spansProcesses(op);
 }
 
 static LogicalResult checkFunction(func::FuncOp func,
@@ -79,10 +81,11 @@ static LogicalResult checkFunction(func::FuncOp func,
   bool isValid = true;
   for (Operation &op : func.getOps()) {
     if (!isCompilable(&op)) {
-      op.emitOpError(isa<func::CallOp>(op)
-                         ? "is recursive, or calls a function with no body"
-                         : "is not supported; a function may hold 'partita' "
-                           "and 'place' ops, and calls");
+      op.emitOpError(
+          isa<func::CallOp>(op)
+              ? "is recursive, or calls a function with no body"
+              : "is not supported; a function may hold 'partita' "
+                "and 'place' ops, ops with Partita's interfaces, and calls");
       isValid = false;
       continue;
     }

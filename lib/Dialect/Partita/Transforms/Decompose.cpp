@@ -5,9 +5,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Dialect/Partita/Transforms/DenseAttention.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
+#include "partita/Dialect/Partita/IR/TensorBuilder.h"
 #include "partita/Dialect/Partita/Transforms/Passes.h"
 
 namespace mlir::partita {
@@ -18,93 +18,23 @@ namespace mlir::partita {
 using namespace mlir;
 using namespace mlir::partita;
 
-static int64_t getLastDim(Value tensor) {
-  return cast<ShapedType>(tensor.getType()).getRank() - 1;
-}
-
-static Value buildRowMean(TensorBuilder &b, Value input) {
-  Value sum = b.reduce(Combiner::Sum, input, getLastDim(input));
-  return b.map<DivOp>(sum, b.sizeLike(sum, getSizes(input).back()));
-}
-
-/// `input * rsqrt(mean(input * input) + epsilon) * weight`
-static Value buildRootMeanSquareScaling(TensorBuilder &b, Value input,
-                                        Value weight, const APFloat &epsilon) {
-  int64_t last = getLastDim(input);
-  Value square = buildRowMean(b, b.map<MulOp>(input, input));
-  Value scale = b.map<RsqrtOp>(
-      b.map<AddOp>(square, b.fullLike(square, epsilon.convertToDouble())));
-  Value scaled = b.map<MulOp>(input, b.spread(scale, last, input));
-  weight = b.broadcast(weight, last, getSizes(input));
-  return b.map<MulOp>(scaled, b.cast(weight, getElementTypeOrSelf(input)));
-}
-
 namespace {
-/// Replaces an op with what `decompose` builds, cast to the op's element type.
+/// Replaces an op with what `split` builds, cast to the op's element type.
 /// A null value declines.
 template <typename OpTy>
-struct Decomposition : OpRewritePattern<OpTy> {
+struct Split : OpRewritePattern<OpTy> {
   using OpRewritePattern<OpTy>::OpRewritePattern;
-  virtual Value decompose(OpTy op, TensorBuilder &b) const = 0;
+  virtual Value split(OpTy op, TensorBuilder &b) const = 0;
 
   LogicalResult matchAndRewrite(OpTy op,
                                 PatternRewriter &rewriter) const final {
     TensorBuilder b(rewriter, op.getLoc());
-    Value result = decompose(op, b);
+    Value result = split(op, b);
     if (!result)
       return rewriter.notifyMatchFailure(op, "one kernel serves as it is");
     rewriter.replaceOp(op, b.cast(result, op.getType().getElementType()));
     return success();
   }
-};
-
-struct DecomposeSoftmax final : Decomposition<SoftmaxOp> {
-  using Decomposition::Decomposition;
-  Value decompose(SoftmaxOp op, TensorBuilder &b) const override {
-    return buildSoftmax(b, b.widen(op.getInput()), op.getDimAttr().getInt(),
-                        /*zeroHiddenRows=*/false);
-  }
-};
-
-struct DecomposeRmsNorm final : Decomposition<RmsNormOp> {
-  using Decomposition::Decomposition;
-  Value decompose(RmsNormOp op, TensorBuilder &b) const override {
-    return buildRootMeanSquareScaling(b, b.widen(op.getInput()), op.getWeight(),
-                                      op.getEpsilon());
-  }
-};
-
-struct DecomposeLayerNorm final : Decomposition<LayerNormOp> {
-  using Decomposition::Decomposition;
-  Value decompose(LayerNormOp op, TensorBuilder &b) const override {
-    Value input = b.widen(op.getInput());
-    int64_t last = getLastDim(input);
-    // Measured from one of the elements, the mean of equal ones is exact.
-    Value pivot = b.reshape(
-        b.pad(input, last, 1, FloatAttr::get(getElementTypeOrSelf(input), 0)),
-        ArrayRef(getSizes(input)).drop_back());
-    auto subtract = [&](Value ofRow) {
-      return b.map<SubOp>(input, b.spread(ofRow, last, input));
-    };
-    Value centred =
-        subtract(b.map<AddOp>(pivot, buildRowMean(b, subtract(pivot))));
-    Value scaled =
-        buildRootMeanSquareScaling(b, centred, op.getWeight(), op.getEpsilon());
-    Value bias = b.broadcast(op.getBias(), last, getSizes(input));
-    return b.map<AddOp>(scaled, b.cast(bias, getElementTypeOrSelf(input)));
-  }
-};
-
-template <typename OpTy>
-struct DecomposeAttention final : Decomposition<OpTy> {
-  DecomposeAttention(MLIRContext *context, AttentionPredicate hasKernel)
-      : Decomposition<OpTy>(context), hasKernel(hasKernel) {}
-
-  Value decompose(OpTy op, TensorBuilder &b) const override {
-    return isTiled(op, hasKernel) ? Value() : buildDense(b, op);
-  }
-
-  AttentionPredicate hasKernel;
 };
 
 /// As a product, a depthwise convolution has a single short row, which cannot
@@ -169,23 +99,12 @@ private:
   }
 };
 
-/// Atomic adds exist only for wide elements, which also sum more exactly.
-struct WidenScatter final : Decomposition<ScatterOp> {
-  using Decomposition::Decomposition;
-  Value decompose(ScatterOp op, TensorBuilder &b) const override {
-    if (!op.getAccumulate() || op.getType().getElementTypeBitWidth() >= 32)
-      return {};
-    return b.scatterLike(op, b.widen(op.getUpdates()),
-                         b.widen(op.getDestination()));
-  }
-};
-
 /// A kernel reads every input of a concatenation, under a mask, at every point.
-struct SplitWideConcat final : Decomposition<ConcatOp> {
-  using Decomposition::Decomposition;
+struct SplitWideConcat final : Split<ConcatOp> {
+  using Split::Split;
   static constexpr size_t kMaxInputs = 16;
 
-  Value decompose(ConcatOp op, TensorBuilder &b) const override {
+  Value split(ConcatOp op, TensorBuilder &b) const override {
     if (op.getInputs().size() <= kMaxInputs)
       return {};
     SmallVector<Value> parts = op.getInputs();
@@ -202,11 +121,11 @@ struct SplitWideConcat final : Decomposition<ConcatOp> {
 };
 
 /// Kernels work on rows in parallel, so a few long rows are cut into many.
-struct SplitLongReduction final : Decomposition<ReduceOp> {
-  using Decomposition::Decomposition;
+struct SplitLongReduction final : Split<ReduceOp> {
+  using Split::Split;
   static constexpr int64_t kFewRows = 64, kLongRow = 1 << 16, kPiece = 1 << 12;
 
-  Value decompose(ReduceOp op, TensorBuilder &b) const override {
+  Value split(ReduceOp op, TensorBuilder &b) const override {
     SmallVector<Expr> sizes = getSizes(op.getType());
     auto rank = static_cast<int64_t>(sizes.size());
     if (op.getDims().empty() || op.getDims().front() != rank ||
@@ -230,27 +149,44 @@ struct SplitLongReduction final : Decomposition<ReduceOp> {
   }
 };
 
+} // namespace
+
+/// Replaces `op`, and returns the first of the new ops, or else the next op.
+static Operation *decompose(DecomposableOpInterface op) {
+  Operation *previous = op->getPrevNode();
+  Block *block = op->getBlock();
+  IRRewriter rewriter(op);
+  TensorBuilder b(rewriter, op.getLoc());
+  SmallVector<Value> values = op.decompose(b);
+  for (auto [value, result] : llvm::zip_equal(values, op->getResults()))
+    value = b.cast(value, getElementTypeOrSelf(result));
+  rewriter.replaceOp(op, values);
+  return previous ? previous->getNextNode() : &block->front();
+}
+
+namespace {
 struct Decompose final : partita::impl::DecomposePassBase<Decompose> {
-  explicit Decompose(AttentionPredicate hasKernel = nullptr)
-      : hasKernel(hasKernel) {}
+  explicit Decompose(TargetKernels target = {}) : target(target) {}
 
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
-    patterns.add<DecomposeSoftmax, DecomposeRmsNorm, DecomposeLayerNorm,
-                 DecomposeDepthwise, WidenScatter, SplitWideConcat,
-                 SplitLongReduction>(&getContext());
-    patterns.add<DecomposeAttention<AttentionOp>,
-                 DecomposeAttention<AttentionLogSumExpOp>,
-                 DecomposeAttention<AttentionGradientOp>>(&getContext(),
-                                                          hasKernel);
+    patterns.add<DecomposeDepthwise, SplitWideConcat, SplitLongReduction>(
+        &getContext());
     walkAndApplyPatterns(getOperation(), std::move(patterns));
+
+    for (Block &block : getOperation().getBody()) {
+      for (Operation *op = &block.front(); op;) {
+        auto whole = dyn_cast<DecomposableOpInterface>(op);
+        op = whole && !whole.hasKernel(target) ? decompose(whole)
+                                               : op->getNextNode();
+      }
+    }
   }
 
-  AttentionPredicate hasKernel;
+  TargetKernels target;
 };
 } // namespace
 
-std::unique_ptr<Pass>
-partita::createDecomposePass(AttentionPredicate hasKernel) {
-  return std::make_unique<Decompose>(hasKernel);
+std::unique_ptr<Pass> partita::createDecomposePass(TargetKernels target) {
+  return std::make_unique<Decompose>(target);
 }

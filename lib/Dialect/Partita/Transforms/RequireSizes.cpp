@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Dialect/Partita/IR/Verification.h"
 #include "Support/Locations.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 #include "partita/Dialect/Partita/Transforms/Passes.h"
 
 namespace mlir::partita {
@@ -27,7 +27,9 @@ struct RequireSizes final : partita::impl::RequireSizesPassBase<RequireSizes> {
       if (auto require = dyn_cast<RequireOp>(op))
         settled.insert(require.getSlackAttr());
 
-      SmallVector<SizeCondition> conditions = getSizeConditions(&op);
+      SmallVector<SizeCondition> conditions;
+      if (auto conditional = dyn_cast<SizeConditionsOpInterface>(op))
+        conditions = conditional.getSizeConditions();
       for (Type type : op.getResultTypes())
         for (const Expr &size : getSizes(type))
           if (!size.getConstant())

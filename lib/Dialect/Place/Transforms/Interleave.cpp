@@ -41,7 +41,7 @@ static SmallVector<Slot> findSlots(Block &block) {
   DenseMap<std::pair<Attribute, Attribute>, int64_t> meshLeads;
   for (Operation &op : llvm::reverse(block)) {
     IntegerAttr number = getMicrobatch(&op);
-    if (!number || op.getNumResults() != 1)
+    if (!number || op.getNumResults() == 0)
       continue;
     int64_t &lead =
         meshLeads[{number, getPlacement(op.getResult(0).getType()).getMesh()}];

@@ -7,19 +7,16 @@
 
 #include "Dialect/Place/Transforms/Locate.h"
 
-#include "Dialect/Partita/IR/Verification.h"
 #include "Support/Locations.h"
 #include "Support/Saturating.h"
 #include "partita/Dialect/Partita/IR/Partita.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 
 using namespace mlir;
 using namespace mlir::partita;
 using namespace mlir::partita::place;
 
-/// A view is never smaller than its input, so it is the input that should move.
-static bool isView(Operation *op) {
-  return isa_and_present<ReshapeOp, TransposeOp, BroadcastOp, DequantizeOp>(op);
-}
+static bool isView(Operation *op) { return op && op->hasTrait<IsView>(); }
 
 Value place::stripViews(Value value) {
   while (isView(value.getDefiningOp()))
@@ -48,7 +45,9 @@ Homes::Homes(func::FuncOp func, const DeviceMap &map, const StoredHomes &known,
     if (op.getNumResults() == 0)
       continue;
     Value result = op.getResult(0);
-    OnAttr home = getPlacement(result.getType());
+    OnAttr home;
+    for (Type type : op.getResultTypes())
+      home = home ? home : getPlacement(type);
     std::optional<StringRef> name = getWeightName(&op);
     if (OnAttr mapped = name && !home ? map.lookup(*name) : nullptr)
       home = isa<WeightOp>(op) ? mapped : getResident(mapped);
@@ -60,21 +59,26 @@ Homes::Homes(func::FuncOp func, const DeviceMap &map, const StoredHomes &known,
       home = chooseByOperands(&op, map);
     else if (!home && (isView(&op) || isRecall(&op)))
       home = lookup(op.getOperand(0));
-    homes[result] = home;
+    // The results of an op share a mesh, but each may have its own split.
+    for (Value each : op.getResults()) {
+      OnAttr own = getPlacement(each.getType());
+      homes[each] = op.getNumResults() == 1 || !home ? home
+                    : own ? own
+                          : OnAttr::getWhole(home.getMesh());
+    }
   }
   fillFromUsers(func, fallback);
 }
 
 bool Homes::tryRemake(Operation *op) {
   constexpr unsigned maxDepth = 64;
-  if (isa<WeightOp>(op))
+  if (isa<WeightOp>(op) || op->getNumResults() > 1)
     return false;
   auto countElements = [&](Value tensor) {
     return bounds.getTypicalValue(product(getSizes(tensor)));
   };
   bool isIndexing = op->hasTrait<Pointwise>() || isView(op) ||
-                    op->getNumOperands() == 0 ||
-                    isa<SliceOp, ConcatOp, PadOp>(op);
+                    op->getNumOperands() == 0 || op->hasTrait<MovesElements>();
   int64_t data = 0;
   unsigned depth = 0;
   for (Value input : op->getOperands()) {
@@ -157,9 +161,16 @@ void Homes::fillFromUsers(func::FuncOp func, OnAttr fallback) {
       wanted[update.getTarget()] = getResident(lookup(update.getValue()));
     if (op.getNumResults() == 0)
       continue;
-    if (OnAttr home = settle(op.getResult(0)))
-      for (Value operand : op.getOperands())
-        wanted[operand] = home;
+    auto isWanted = [&](Value result) { return wanted.contains(result); };
+    auto first = llvm::find_if(op.getResults(), isWanted);
+    OnAttr home = settle(first == op.result_end() ? op.getResult(0) : *first);
+    if (!home)
+      continue;
+    for (Value result : op.getResults())
+      if (!lookup(result))
+        homes[result] = home;
+    for (Value operand : op.getOperands())
+      wanted[operand] = home;
   }
   for (Value argument : func.getArguments())
     settle(argument);

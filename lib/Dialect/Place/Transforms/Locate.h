@@ -9,8 +9,8 @@
 #define PARTITA_LIB_DIALECT_PLACE_TRANSFORMS_LOCATE_H
 
 #include "Dialect/Place/Transforms/DeviceMap.h"
-#include "Support/Bounds.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "partita/Support/Bounds.h"
 
 namespace mlir::partita::place {
 

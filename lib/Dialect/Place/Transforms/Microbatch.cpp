@@ -6,9 +6,10 @@
 //===----------------------------------------------------------------------===//
 
 #include "Dialect/Partita/Transforms/Factors.h"
-#include "Dialect/Partita/Transforms/TensorBuilder.h"
 #include "Dialect/Place/Transforms/Locate.h"
+#include "partita/Dialect/Partita/IR/TensorBuilder.h"
 #include "partita/Dialect/Place/Transforms/Passes.h"
+#include "partita/Support/Remarks.h"
 
 namespace mlir::partita::place {
 #define GEN_PASS_DEF_MICROBATCHPASS
@@ -55,9 +56,9 @@ private:
   }
   std::optional<Factor> chooseFactor(Operation *op) const;
   Value getPart(Value value, int64_t dim, Rows &rows);
-  Value buildPart(Operation *op, const Factor &factor, Rows &rows);
+  Operation *buildPart(Operation *op, const Factor &factor, Rows &rows);
   Value accumulate(Operation *op, const Factor &factor, Rows &rows);
-  Value join(Operation *op, const Factor &factor, MutableArrayRef<Rows> all);
+  Value join(OpResult whole, const Factor &factor, MutableArrayRef<Rows> all);
 
   func::FuncOp func;
   Value batch;
@@ -83,7 +84,7 @@ static std::optional<Factor> findScatteredRows(OpOperand &operand, int64_t dim,
       mod(getSizes(operand.get())[dim], total) != 0)
     return std::nullopt;
   Factor factor{SmallVector<int64_t>(scatter->getNumOperands(), dim),
-                Factor::kNone};
+                {Factor::kNone}};
   factor.operandDims[scatter.getDestinationMutable().getOperandNumber()] =
       Factor::kNone;
   return factor;
@@ -92,7 +93,7 @@ static std::optional<Factor> findScatteredRows(OpOperand &operand, int64_t dim,
 /// Whether the parts are summed as they come, as a weight's gradient must be if
 /// it is not to be held once for each.
 static bool isAccumulated(Operation *op, const Factor &factor) {
-  return factor.resultDim == Factor::kNone &&
+  return factor.isPartial() &&
          (isa<ScatterOp>(op) ||
           (factor.combiner == Combiner::Sum &&
            isa<FloatType>(getElementTypeOrSelf(op->getResult(0)))));
@@ -130,8 +131,8 @@ std::optional<Feedback> Microbatcher::classify() {
                      [&](Value operand) { return cheap.contains(operand); })) {
       cheap.insert(op.getResult(0));
       if (std::optional<Factor> factor = chooseFactor(&op);
-          factor && factor->resultDim != Factor::kNone)
-        cutDims[op.getResult(0)] = factor->resultDim;
+          factor && !factor->isPartial())
+        cutDims[op.getResult(0)] = factor->resultDims.front();
       continue;
     }
     Operation *mixer = nullptr;
@@ -149,16 +150,20 @@ std::optional<Feedback> Microbatcher::classify() {
     if (mixer && usesRows)
       return Feedback{mixer, &op};
 
-    Value result = op.getResult(0);
     std::optional<Factor> factor = chooseFactor(&op);
     if (factor)
       divided[&op] = *factor;
     else
       afterward.push_back(&op);
-    if (factor && factor->resultDim != Factor::kNone)
-      cutDims[result] = factor->resultDim;
-    else
-      mixers[result] = mixer ? mixer : &op;
+    if (!factor && !mixer)
+      remarkDeclined(
+          &op, kShardingRemarks,
+          "it waits for all microbatches, as it cannot be cut along the batch");
+    for (OpResult result : op.getResults())
+      if (factor && !factor->isPartial())
+        cutDims[result] = factor->resultDims[result.getResultNumber()];
+      else
+        mixers[result] = mixer ? mixer : &op;
   }
   return std::nullopt;
 }
@@ -172,33 +177,44 @@ Value Microbatcher::getPart(Value value, int64_t dim, Rows &rows) {
   std::optional<Factor> factor;
   if (auto result = dyn_cast<OpResult>(value))
     factor = findFactor(result, dim, total);
+  if (factor) {
+    buildPart(value.getDefiningOp(), *factor, rows);
+    return rows.parts.at({value, dim});
+  }
   Expr scale = floorDiv(getSizes(value)[dim], total);
-  Value part =
-      factor ? buildPart(value.getDefiningOp(), *factor, rows)
-             : TensorBuilder(builder, value.getLoc())
-                   .slice(value, dim, rows.start * scale, rows.size * scale);
-  return rows.parts[{value, dim}] = part;
+  return rows.parts[{value, dim}] =
+             TensorBuilder(builder, value.getLoc())
+                 .slice(value, dim, rows.start * scale, rows.size * scale);
 }
 
-Value Microbatcher::buildPart(Operation *op, const Factor &factor, Rows &rows) {
+/// Builds `op` for one microbatch, and notes its results among the parts.
+Operation *Microbatcher::buildPart(Operation *op, const Factor &factor,
+                                   Rows &rows) {
   SmallVector<Value> operands;
   for (auto [operand, dim] : llvm::zip(op->getOperands(), factor.operandDims))
     operands.push_back(getPart(operand, dim, rows));
-  RankedTensorType type = getPartType(op->getResult(0).getType(),
-                                      factor.resultDim, rows.size, total);
+  SmallVector<Type> types;
+  for (auto [type, dim] : llvm::zip(op->getResultTypes(), factor.resultDims))
+    types.push_back(getPartType(type, dim, rows.size, total));
   // Partial results stay wide, so that they are rounded once, as the whole is.
-  if (factor.resultDim == Factor::kNone && !isa<ScatterOp>(op) &&
-      isa<FloatType>(type.getElementType())) {
-    type = type.clone(getAccumulatorType(type.getElementType()));
+  auto first = cast<RankedTensorType>(types.front());
+  if (factor.isPartial() && !isa<ScatterOp>(op) &&
+      isa<FloatType>(first.getElementType())) {
+    types.front() = first.clone(getAccumulatorType(first.getElementType()));
     if (isa<ReduceOp>(op))
       operands[0] = TensorBuilder(builder, op->getLoc()).widen(operands[0]);
   }
-  return cloneWith(builder, op, operands, type);
+  Operation *part = cloneWith(builder, op, operands, types);
+  for (auto [whole, dim, own] :
+       llvm::zip(op->getResults(), factor.resultDims, part->getResults()))
+    rows.parts[{whole, dim}] = own;
+  return part;
 }
 
 Value Microbatcher::accumulate(Operation *op, const Factor &factor,
                                Rows &rows) {
-  Value part = buildPart(op, factor, rows), before = running.lookup(op);
+  Value part = buildPart(op, factor, rows)->getResult(0);
+  Value before = running.lookup(op);
   if (auto scatter = part.getDefiningOp<ScatterOp>()) {
     if (before)
       scatter.getDestinationMutable().set(before);
@@ -210,17 +226,16 @@ Value Microbatcher::accumulate(Operation *op, const Factor &factor,
   return MaterializeOp::create(builder, op->getLoc(), part.getType(), part);
 }
 
-Value Microbatcher::join(Operation *op, const Factor &factor,
+Value Microbatcher::join(OpResult whole, const Factor &factor,
                          MutableArrayRef<Rows> all) {
-  TensorBuilder b(builder, op->getLoc());
-  Value whole = op->getResult(0);
-  if (Value last = running.lookup(op))
+  TensorBuilder b(builder, whole.getLoc());
+  int64_t dim = factor.resultDims[whole.getResultNumber()];
+  if (Value last = running.lookup(whole.getOwner()))
     return b.cast(last, getElementTypeOrSelf(whole));
-  SmallVector<Value> parts = llvm::map_to_vector(all, [&](Rows &rows) {
-    return rows.parts.lookup({whole, factor.resultDim});
-  });
-  if (factor.resultDim != Factor::kNone)
-    return b.concat(parts, factor.resultDim);
+  SmallVector<Value> parts = llvm::map_to_vector(
+      all, [&](Rows &rows) { return rows.parts.lookup({whole, dim}); });
+  if (!factor.isPartial())
+    return b.concat(parts, dim);
 
   SmallVector<Expr> stacked = getSizes(whole);
   stacked.insert(stacked.begin(), 1);
@@ -248,16 +263,16 @@ void Microbatcher::rewrite(int64_t count) {
         Value sum = accumulate(op, factor, rows);
         running[op] = sum;
       } else {
-        Value part = buildPart(op, factor, rows);
-        rows.parts[{op->getResult(0), factor.resultDim}] = part;
+        buildPart(op, factor, rows);
       }
     }
   }
   current = nullptr;
 
   for (auto &[op, factor] : llvm::reverse(divided)) {
-    if (!op->use_empty())
-      op->getResult(0).replaceAllUsesWith(join(op, factor, all));
+    for (OpResult result : op->getResults())
+      if (!result.use_empty())
+        result.replaceAllUsesWith(join(result, factor, all));
     op->erase();
   }
   for (Operation *op : afterward)

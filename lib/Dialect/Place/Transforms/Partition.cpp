@@ -6,9 +6,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "Dialect/Partita/Transforms/Factors.h"
-#include "Dialect/Partita/Transforms/TensorBuilder.h"
 #include "Dialect/Place/Transforms/Locate.h"
 #include "Dialect/Place/Transforms/Parts.h"
+#include "partita/Dialect/Partita/IR/TensorBuilder.h"
 #include "partita/Dialect/Place/Transforms/Passes.h"
 
 namespace mlir::partita::place {
@@ -42,7 +42,7 @@ public:
 private:
   LogicalResult addArguments();
   LogicalResult visit(Operation *op);
-  Parts cloneForEachDevice(Operation *op);
+  void cloneForEachDevice(Operation *op);
   Parts move(Value value, OnAttr destination, Location loc) {
     return moveParts(builder, loc, partsOf.at(value), destination);
   }
@@ -98,39 +98,41 @@ LogicalResult Partitioner::addArguments() {
   return success();
 }
 
-Parts Partitioner::cloneForEachDevice(Operation *op) {
-  Type type = op->getResult(0).getType();
-  Parts result{getPlacement(type), {}};
-  for (size_t rank :
-       llvm::seq(result.placement.getMesh().getDevices().size())) {
+void Partitioner::cloneForEachDevice(Operation *op) {
+  for (Value result : op->getResults())
+    partsOf[result].placement = getPlacement(result.getType());
+  OnAttr placement = getPlacement(op->getResult(0).getType());
+  for (size_t rank : llvm::seq(placement.getMesh().getDevices().size())) {
     SmallVector<Value> operands;
     for (Value operand : op->getOperands())
       operands.push_back(partsOf.at(operand).values[rank]);
-    Operation *part = result.values
-                          .emplace_back(cloneWith(builder, op, operands,
-                                                  getLocalType(type, rank)))
-                          .getDefiningOp();
+    SmallVector<Type> types;
+    for (Type type : op->getResultTypes())
+      types.push_back(getLocalType(type, rank));
+    Operation *part = cloneWith(builder, op, operands, types);
+    for (auto [whole, own] :
+         llvm::zip_equal(op->getResults(), part->getResults()))
+      partsOf[whole].values.push_back(own);
     if (!getStoredName(op))
       continue;
     part->removeDiscardableAttr(kSplitAttrName);
     part->removeDiscardableAttr(kHeldAttrName);
-    if (DenseI64ArrayAttr shard = getShard(result.placement, rank))
+    if (DenseI64ArrayAttr shard = getShard(placement, rank))
       part->setDiscardableAttr(kShardAttrName, shard);
   }
-  return result;
 }
 
 LogicalResult Partitioner::visit(Operation *op) {
   builder.setInsertionPoint(op);
-  if (op->getNumResults() == 1) {
-    Value result = op->getResult(0);
-    if (getStoredName(op) && failed(verifyAtRest(op, result.getType())))
+  if (auto transfer = dyn_cast<TransferOp>(op)) {
+    Parts parts = move(transfer.getInput(), getPlacement(transfer.getType()),
+                       op->getLoc());
+    partsOf[transfer] = std::move(parts);
+  } else if (op->getNumResults() > 0) {
+    if (getStoredName(op) &&
+        failed(verifyAtRest(op, op->getResult(0).getType())))
       return failure();
-    Parts parts = isa<TransferOp>(op)
-                      ? move(op->getOperand(0), getPlacement(result.getType()),
-                             op->getLoc())
-                      : cloneForEachDevice(op);
-    partsOf[result] = std::move(parts);
+    cloneForEachDevice(op);
   } else if (auto update = dyn_cast<UpdateOp>(op)) {
     auto argument = dyn_cast<BlockArgument>(update.getTarget());
     const Parts &target = argument ? arguments[argument.getArgNumber()].parts

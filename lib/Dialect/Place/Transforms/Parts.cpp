@@ -8,8 +8,8 @@
 #include "Dialect/Place/Transforms/Parts.h"
 
 #include "Dialect/Partita/Transforms/Factors.h"
-#include "Dialect/Partita/Transforms/TensorBuilder.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "partita/Dialect/Partita/IR/TensorBuilder.h"
 
 using namespace mlir;
 using namespace mlir::partita;

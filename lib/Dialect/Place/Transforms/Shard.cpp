@@ -5,10 +5,12 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Dialect/Partita/Transforms/TensorBuilder.h"
 #include "Dialect/Place/Transforms/Locate.h"
 #include "Dialect/Place/Transforms/Splits.h"
+#include "partita/Dialect/Partita/IR/TensorBuilder.h"
 #include "partita/Dialect/Place/Transforms/Passes.h"
+#include "partita/Support/Remarks.h"
+#include "llvm/Support/FormatVariadic.h"
 
 #include <numeric>
 
@@ -85,12 +87,13 @@ Value Sharder::get(Value value, ArrayRef<int64_t> spread) {
   if (splits.isPliable(value)
           ? !isa<WeightOp>(op)
           : isa_and_present<BroadcastOp>(op) && value.getType() != type) {
-    Cut cut(op, spread);
+    Cut cut(value, spread);
     SmallVector<Value> operands;
     for (auto [operand, needed] : llvm::zip(op->getOperands(), cut.operands))
       operands.push_back(get(operand, needed));
     Value clone =
-        cloneWith(builder, op, operands, withSpread(value, cut.result));
+        cloneWith(builder, op, operands, withSpread(value, cut.get(value)))
+            ->getResult(0);
     return made[{value, type}] =
                builder.createOrFold<TransferOp>(op->getLoc(), type, clone);
   }
@@ -116,18 +119,33 @@ void Sharder::combine(Operation *op, const Cut &cut) {
   partial.setType(cast<RankedTensorType>(partial.getType())
                       .clone(getAccumulatorType(element)));
   builder.setInsertionPointAfter(op);
-  Value sum = b.cast(get(partial, cut.getSummed()), element);
+  Value sum = b.cast(get(partial, cut.getSummed(partial)), element);
   for (OpOperand *use : uses)
     use->set(sum);
 }
 
+static void remarkGathers(OpOperand &operand, ArrayRef<int64_t> needed) {
+  OnAttr placement = getPlacement(operand.get());
+  for (auto [has, needs, ranks] :
+       llvm::zip(placement.getSpread(), needed, placement.getMesh().getShape()))
+    if (has >= 0 && has != needs && ranks > 1)
+      remarkDeclined(
+          operand.getOwner(), kShardingRemarks,
+          llvm::formatv("operand #{0} is gathered along dimension {1}, as {2}",
+                        operand.getOperandNumber(), has,
+                        explainWhole(operand, has, ranks)));
+}
+
 void Sharder::apply(Operation *op, const Cut &cut) {
+  for (Value each : op->getResults())
+    each.setType(withSpread(each, cut.get(each)));
   Value result = op->getResult(0);
-  result.setType(withSpread(result, cut.result));
   if (splits.isPliable(result))
     return;
-  for (auto [operand, needed] : llvm::zip(op->getOpOperands(), cut.operands))
+  for (auto [operand, needed] : llvm::zip(op->getOpOperands(), cut.operands)) {
+    remarkGathers(operand, needed);
     set(operand, needed);
+  }
   if (getPlacement(result).isPartial())
     combine(op, cut);
 }

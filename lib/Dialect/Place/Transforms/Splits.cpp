@@ -53,10 +53,10 @@ static Spread keepOneSplit(MeshAttr mesh, ArrayRef<int64_t> spread) {
 
 Cut::Cut(Operation *op)
     : operands(op->getNumOperands(), getWhole(op->getResult(0))),
-      result(getWhole(op->getResult(0))) {}
+      results(op->getNumResults(), getWhole(op->getResult(0))) {}
 
-Cut::Cut(Operation *op, ArrayRef<int64_t> wanted) : Cut(op) {
-  OpResult value = op->getResult(0);
+Cut::Cut(Value result, ArrayRef<int64_t> wanted) : Cut(result.getDefiningOp()) {
+  auto value = cast<OpResult>(result);
   for (auto [axis, dim, ranks] :
        llvm::enumerate(wanted, getMesh(value).getShape()))
     if (dim >= 0 && ranks > 1)
@@ -67,19 +67,19 @@ bool Cut::tryAdd(size_t axis, const std::optional<Factor> &factor) {
   auto isFree = [](const Spread &spread, int64_t dim) {
     return dim == kWhole || !llvm::is_contained(spread, dim);
   };
-  if (!factor || factor->combiner != Combiner::Sum || result[axis] != kWhole ||
-      !isFree(result, factor->resultDim) ||
+  if (!factor || factor->combiner != Combiner::Sum || !isWhole(axis) ||
+      !llvm::all_of_zip(results, factor->resultDims, isFree) ||
       !llvm::all_of_zip(operands, factor->operandDims, isFree))
     return false;
   for (auto [spread, dim] : llvm::zip_equal(operands, factor->operandDims))
     spread[axis] = dim;
-  result[axis] =
-      factor->resultDim == Factor::kNone ? OnAttr::kPartial : factor->resultDim;
+  for (auto [spread, dim] : llvm::zip_equal(results, factor->resultDims))
+    spread[axis] = factor->isPartial() ? OnAttr::kPartial : dim;
   return true;
 }
 
-Spread Cut::getSummed() const {
-  Spread summed = result;
+Spread Cut::getSummed(Value result) const {
+  Spread summed = get(result);
   llvm::replace(summed, OnAttr::kPartial, kWhole);
   return summed;
 }
@@ -109,8 +109,8 @@ void Splits::demand(Value value, ArrayRef<int64_t> spread) {
       continue;
     }
     Operation *op = next.getDefiningOp();
-    Cut cut(op, wanted);
-    spreads[next] = cut.result;
+    Cut cut(next, wanted);
+    spreads[next] = cut.get(next);
     for (auto [operand, needed] : llvm::zip(op->getOperands(), cut.operands))
       work.emplace_back(operand, needed);
   }
@@ -138,7 +138,7 @@ void Splits::wish(Value value, ArrayRef<int64_t> spread,
     Operation *op = next.getDefiningOp();
     if (!op || !isLight(op))
       continue;
-    Cut cut(op, wanted);
+    Cut cut(next, wanted);
     for (auto [operand, needed] : llvm::zip(op->getOperands(), cut.operands))
       work.emplace_back(operand, needed);
   }
@@ -165,34 +165,37 @@ OpOperand *Splits::findCacheOperand(Operation *op) const {
 }
 
 Cut Splits::choose(Operation *op) const {
-  OpResult result = op->getResult(0);
-  MeshAttr mesh = getMesh(result);
-  Cut cut(op, getSpread(result));
+  MeshAttr mesh = getMesh(op->getResult(0));
+  Cut cut(op);
   auto follow = [&](OpOperand &operand) {
     for (auto [axis, dim, ranks] :
          llvm::enumerate(spreads.at(operand.get()), mesh.getShape()))
-      if (dim >= 0 && ranks > 1 && cut.result[axis] == kWhole)
+      if (dim >= 0 && ranks > 1 && cut.isWhole(axis))
         cut.tryAdd(axis, findFactor(operand, dim, ranks));
   };
-  auto tryResult = [&](size_t axis, int64_t dim) {
+  auto tryResult = [&](OpResult result, size_t axis, int64_t dim) {
     if (int64_t ranks = mesh.getShape()[axis]; dim >= 0 && ranks > 1)
       cut.tryAdd(axis, findFactor(result, dim, ranks));
   };
+  for (OpResult result : op->getResults())
+    for (auto [axis, dim] : llvm::enumerate(getSpread(result)))
+      tryResult(result, axis, dim);
   // The new rows move, and the cache does not.
   if (OpOperand *cache = findCacheOperand(op)) {
     follow(*cache);
     return cut;
   }
   llvm::for_each(op->getOpOperands(), follow);
-  for (auto [axis, dim] : llvm::enumerate(wishes.lookup(result)))
-    tryResult(axis, dim);
+  for (OpResult result : op->getResults())
+    for (auto [axis, dim] : llvm::enumerate(wishes.lookup(result)))
+      tryResult(result, axis, dim);
 
   // A product whose input is whole splits its weight by columns. The next one
   // then finds its input split, and so splits its own weight by rows.
   auto matmul = dyn_cast<MatmulOp>(op);
   if (std::optional<size_t> axis = mesh.findAxis(MeshAttr::kTensorAxis);
       axis && findsPairs && matmul && pliable.lookup(matmul.getRhs()))
-    tryResult(*axis, matmul.getType().getRank() - 1);
+    tryResult(op->getResult(0), *axis, matmul.getType().getRank() - 1);
   return cut;
 }
 
@@ -212,7 +215,7 @@ void Splits::noteUse(OpOperand &operand, const Cut &cut) {
   Value cache = caches.lookup(value);
   for (auto [has, needs, gives] :
        llvm::zip(spreads.at(value), cut.operands[operand.getOperandNumber()],
-                 cut.result)) {
+                 cut.results.front())) {
     if (has >= 0 && has != needs)
       gathered.insert(stripViews(value));
     // The partial scores of an attention are as long as its cache.
@@ -252,8 +255,9 @@ void Splits::visit(Operation *op) {
   }
 
   Cut cut = choose(op);
-  spreads[result] = cut.getSummed();
-  if (isWhole(cut.result) && floats(op))
+  for (Value each : op->getResults())
+    spreads[each] = cut.getSummed(each);
+  if (isWhole(cut.get(result)) && floats(op))
     floating.insert(result);
   else
     for (auto [operand, needed] : llvm::zip(op->getOperands(), cut.operands))
@@ -320,7 +324,7 @@ Splits::Splits(func::FuncOp func, bool findsPairs, DenseSet<Value> open)
   for (Operation &op : func.getOps()) {
     if (auto update = dyn_cast<UpdateOp>(op))
       visitUpdate(update);
-    else if (op.getNumResults() == 1 && !getStoredName(&op))
+    else if (op.getNumResults() > 0 && !getStoredName(&op))
       visit(&op);
   }
   for (OpOperand *result : declared)

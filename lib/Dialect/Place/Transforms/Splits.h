@@ -36,16 +36,22 @@ size_t getSplitAxis(MeshAttr mesh);
 struct Cut {
   /// The op, whole on each device.
   explicit Cut(Operation *op);
-  /// The cut whose result comes nearest to `wanted`.
-  Cut(Operation *op, ArrayRef<int64_t> wanted);
+  /// The cut of an op that brings `result` nearest to `wanted`.
+  Cut(Value result, ArrayRef<int64_t> wanted);
 
   /// Cuts the op along `axis` too, unless another axis has those dimensions.
   bool tryAdd(size_t axis, const std::optional<Factor> &factor);
+  bool isWhole(size_t axis) const {
+    return results.front()[axis] == OnAttr::kWhole;
+  }
+  const Spread &get(Value result) const {
+    return results[cast<OpResult>(result).getResultNumber()];
+  }
   /// The result once its partial sums are added.
-  Spread getSummed() const;
+  Spread getSummed(Value result) const;
 
   SmallVector<Spread, 3> operands;
-  Spread result;
+  SmallVector<Spread, 1> results;
 };
 
 /// The cut of each op of a function, by the rules of `place-shard`. A source is

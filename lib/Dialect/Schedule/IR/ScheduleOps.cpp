@@ -8,9 +8,9 @@
 #include "Dialect/Schedule/IR/Schedule.h"
 
 #include "Dialect/Kernel/IR/Kernel.h"
-#include "Dialect/Partita/IR/Directives.h"
-#include "Dialect/Partita/IR/Verification.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "partita/Dialect/Partita/IR/Directives.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -81,10 +81,22 @@ static LogicalResult verifyKernel(Operation *user, FlatSymbolRefAttr name,
   return success();
 }
 
+LogicalResult DispatchOp::verify() {
+  if (getNumResults() == 0)
+    return emitOpError("needs a result");
+  if (!llvm::equal(getInto().getTypes(),
+                   getResults().take_front(getInto().size()).getTypes()))
+    return emitOpError(
+        "must have a result of its type for each tensor in 'into'");
+  if (getUndoes() && (getNumResults() != 1 || getInto().empty()))
+    return emitOpError("undoes a scatter, so it needs one result, and 'into'");
+  return success();
+}
+
 LogicalResult DispatchOp::verifySymbolUses(SymbolTableCollection &tables) {
   size_t checks = getChecksAttr() ? getChecksAttr().size() : 0;
-  return verifyKernel(*this, getKernelAttr(), getInputs().size() + 1 + checks,
-                      tables);
+  return verifyKernel(*this, getKernelAttr(),
+                      getInputs().size() + getNumResults() + checks, tables);
 }
 
 LogicalResult AttentionPartsOp::verify() {

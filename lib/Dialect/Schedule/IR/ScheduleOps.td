@@ -45,26 +45,31 @@ class Schedule_Op<string mnemonic, list<Trait> traits = []>
 //===----------------------------------------------------------------------===//
 
 def Schedule_DispatchOp : Schedule_Op<"dispatch", [AttrSizedOperandSegments,
-    DeclareOpInterfaceMethods<SymbolUserOpInterface>, Partita_TensorOp, Pure]> {
+    DeclareOpInterfaceMethods<SymbolUserOpInterface>, Partita_InMemory,
+    Partita_TensorOp, Pure]> {
   let summary = "Runs a kernel on tensors";
   let description = [{
-    The kernel's buffers are the inputs, the result, and an `i32` for each of
-    `checks`, which it sets to fail the call with that message. With `into`, the
-    result starts as a copy of that tensor.
+    The kernel's buffers are the inputs, the results, and an `i32` for each of
+    `checks`, which it sets to fail the call with that message. The first results
+    start as copies of the tensors in `into`. With `undoes`, the kernel puts back
+    what a scatter has overwritten, and runs only in a call that fails a check.
   }];
   let arguments = (ins FlatSymbolRefAttr:$kernel,
                        Variadic<Partita_Tensor>:$inputs,
-                       Optional<Partita_Tensor>:$into,
-                       DefaultValuedOptionalAttr<StrArrayAttr, "{}">:$checks);
-  let results = (outs Partita_Tensor:$result);
+                       Variadic<Partita_Tensor>:$into,
+                       DefaultValuedOptionalAttr<StrArrayAttr, "{}">:$checks,
+                       UnitAttr:$undoes);
+  let results = (outs Variadic<Partita_Tensor>:$results);
   let assemblyFormat = [{
     $kernel `(` $inputs `)` (`into` $into^ `:` type($into))?
-    (`checks` $checks^)? attr-dict `:` functional-type($inputs, $result)
+    (`checks` $checks^)? attr-dict `:` functional-type($inputs, $results)
   }];
+  let hasVerifier = 1;
 }
 
 def Schedule_FrozenOp : Schedule_Op<"frozen",
-    [AllTypesMatch<["input", "result"]>, Partita_TensorOp, Pure]> {
+    [AllTypesMatch<["input", "result"]>, Partita_InMemory, Partita_TensorOp,
+     Pure]> {
   let summary = "Keeps a value that depends on frozen weights alone";
   let description = [{
     The input is computed once, before the first call.
@@ -75,7 +80,8 @@ def Schedule_FrozenOp : Schedule_Op<"frozen",
 }
 
 def Schedule_AttentionPartsOp : Schedule_Op<"attention_parts",
-    [AllElementTypesMatch<["query", "key", "value"]>, Partita_TensorOp, Pure]> {
+    [AllElementTypesMatch<["query", "key", "value"]>, Partita_Product,
+     Partita_TensorOp, Pure]> {
   let summary = "Attends to each of several stretches of the keys by itself";
   let description = [{
     Takes what `partita.attention` does, with a key head for each head, and

@@ -44,6 +44,16 @@ static Value getStorage(Value tensor) {
   return tensor;
 }
 
+/// The tensor that a dispatch's result starts as; null for any other value.
+static Value getInitial(Value tensor) {
+  auto dispatch = tensor.getDefiningOp<DispatchOp>();
+  if (!dispatch)
+    return {};
+  unsigned number = cast<OpResult>(tensor).getResultNumber();
+  return number < dispatch.getInto().size() ? dispatch.getInto()[number]
+                                            : Value();
+}
+
 static int64_t getDevice(Value tensor) {
   return place::getPlacement(tensor.getType()).getDevice();
 }
@@ -74,7 +84,7 @@ private:
 
   Value getBuffer(Value tensor);
   void copy(Value tensor, Value destination, uint64_t stream, Location loc);
-  bool runsInPlace(DispatchOp dispatch) const;
+  bool runsInPlace(Value result) const;
   Value addTemporary(int64_t device, const Expr &bytes, Location loc) {
     return TemporaryOp::create(declarations, loc, device, bytes, nullptr);
   }
@@ -110,7 +120,7 @@ void Bufferizer::findPrepared() {
       if (Operation *producer = operand.getDefiningOp(); producer && isPrepared)
         prepared.insert(producer);
       if (isa<ReshapeOp, FrozenOp>(op) ||
-          (isUndo(&op) && operand == cast<DispatchOp>(op).getInto()))
+          (isUndo(&op) && operand == getInitial(op.getResult(0))))
         continue;
       // Updates are made last, and do not read their targets.
       if (auto update = dyn_cast<UpdateOp>(op)) {
@@ -131,10 +141,8 @@ void Bufferizer::findPrepared() {
 void Bufferizer::findScatterChains() {
   for (auto [changed, value] : updates) {
     SmallVector<Value> chain = {value};
-    for (auto dispatch = value.getDefiningOp<DispatchOp>();
-         dispatch && dispatch.getInto();
-         dispatch = chain.back().getDefiningOp<DispatchOp>())
-      chain.push_back(getStorage(dispatch.getInto()));
+    while (Value initial = getInitial(chain.back()))
+      chain.push_back(getStorage(initial));
     if (chain.pop_back_val() == changed)
       for (Value link : chain)
         scatterTargets[link] = changed;
@@ -185,34 +193,33 @@ void Bufferizer::copy(Value tensor, Value destination, uint64_t stream,
                  getBuffer(tensor), destination, getByteSize(tensor.getType()));
 }
 
-/// Whether the result of `dispatch` can take over the buffer that it starts
-/// from.
-bool Bufferizer::runsInPlace(DispatchOp dispatch) const {
-  if (!dispatch.getInto() || persistent.contains(dispatch) ||
-      irreversible.contains(dispatch))
+/// Whether a dispatch's result can take over the buffer that it starts from.
+bool Bufferizer::runsInPlace(Value result) const {
+  auto dispatch = result.getDefiningOp<DispatchOp>();
+  if (persistent.contains(result) || irreversible.contains(dispatch))
     return false;
-  Value storage = getStorage(dispatch.getInto());
+  Value storage = getStorage(getInitial(result));
   auto sharesStorage = [&](Value other) {
     return getStorage(other) == storage;
   };
   if (lastReaders.lookup(storage) != dispatch ||
-      llvm::any_of(dispatch.getInputs(), sharesStorage))
+      llvm::count_if(dispatch.getOperands(), sharesStorage) > 1)
     return false;
-  Value changed = scatterTargets.lookup(dispatch);
+  Value changed = scatterTargets.lookup(result);
   return (changed && buffers.lookup(changed) == buffers.lookup(storage)) ||
-         (!buffers.contains(dispatch) &&
+         (!buffers.contains(result) &&
           isa_and_present<TemporaryOp>(
               buffers.lookup(storage).getDefiningOp()));
 }
 
 void Bufferizer::convertUndo(DispatchOp undo) {
-  Value target = getBuffer(undo.getInto());
+  Value target = getBuffer(undo.getInto().front());
   if (!isState(target))
     return;
   SmallVector<Value> reads = llvm::map_to_vector(
       undo.getInputs(), [&](Value input) { return getBuffer(input); });
-  LaunchOp::create(steps, undo.getLoc(), getDevice(undo), kComputeStream,
-                   undo.getKernel(), reads, target)
+  LaunchOp::create(steps, undo.getLoc(), getDevice(undo.getResult(0)),
+                   kComputeStream, undo.getKernel(), reads, target)
       ->setDiscardableAttr(kUndoAttrName, steps.getUnitAttr());
 }
 
@@ -220,16 +227,20 @@ void Bufferizer::convert(DispatchOp dispatch) {
   if (isUndo(dispatch))
     return convertUndo(dispatch);
   Location loc = dispatch.getLoc();
-  int64_t device = getDevice(dispatch);
-  if (runsInPlace(dispatch)) {
-    Value buffer = getBuffer(dispatch.getInto());
-    buffers[dispatch] = buffer;
-  } else if (dispatch.getInto()) {
-    copy(dispatch.getInto(), getBuffer(dispatch), kComputeStream, loc);
+  int64_t device = getDevice(dispatch.getResult(0));
+  for (auto [initial, result] :
+       llvm::zip(dispatch.getInto(), dispatch.getResults())) {
+    if (runsInPlace(result)) {
+      Value buffer = getBuffer(initial);
+      buffers[result] = buffer;
+    } else {
+      copy(initial, getBuffer(result), kComputeStream, loc);
+    }
   }
   SmallVector<Value> reads = llvm::map_to_vector(
       dispatch.getInputs(), [&](Value input) { return getBuffer(input); });
-  SmallVector<Value> writes = {getBuffer(dispatch)};
+  SmallVector<Value> writes = llvm::map_to_vector(
+      dispatch.getResults(), [&](Value result) { return getBuffer(result); });
   if (ArrayAttr checks = dispatch.getChecksAttr())
     for (StringRef message : checks.getAsValueRange<StringAttr>())
       writes.push_back(StatusOp::create(declarations, loc, device, message));
@@ -332,7 +343,7 @@ LogicalResult Bufferizer::convert(ReadOp read) {
 
 LogicalResult Bufferizer::convert(Operation *op) {
   // A weight that two products use is packed once.
-  if (isa<DispatchOp, place::TransferOp>(op) &&
+  if (isa<DispatchOp, place::TransferOp>(op) && op->getNumResults() == 1 &&
       persistent.contains(op->getResult(0)))
     if (Value known = persistentByKey.lookup(keys.get(op->getResult(0)))) {
       buffers[op->getResult(0)] = known;

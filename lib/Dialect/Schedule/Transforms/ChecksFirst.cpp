@@ -19,17 +19,18 @@ static Value stripReshapes(Value tensor) {
   return tensor;
 }
 
-/// The tensor whose bytes `op` may take over, or null.
-static Value getOverwritten(Operation *op) {
+/// The tensors whose bytes the first results of `op` may take over.
+static SmallVector<Value> getOverwritten(Operation *op) {
   auto dispatch = dyn_cast<DispatchOp>(op);
-  return dispatch && dispatch.getInto() ? stripReshapes(dispatch.getInto())
-                                        : nullptr;
+  if (!dispatch)
+    return {};
+  return llvm::map_to_vector<6>(dispatch.getInto(), stripReshapes);
 }
 
 static Operation *findUndo(Operation *op) {
   auto undo = llvm::find_if(op->getUsers(), [&](Operation *user) {
     return isUndo(user) &&
-           cast<DispatchOp>(user).getInto().getDefiningOp() == op;
+           cast<DispatchOp>(user).getInto().front().getDefiningOp() == op;
   });
   return undo == op->user_end() ? nullptr : *undo;
 }
@@ -57,8 +58,7 @@ static SetVector<Operation *> findEarlyOps(Block &block) {
       continue;
     early.insert(&op);
     needOperands(&op);
-    if (Value old = getOverwritten(&op))
-      overwritten.insert(old);
+    overwritten.insert_range(getOverwritten(&op));
     if (Operation *undo = findUndo(&op))
       needOperands(undo);
   }
@@ -67,12 +67,14 @@ static SetVector<Operation *> findEarlyOps(Block &block) {
 
 /// Erases `op`, and the dispatches that only it uses.
 static void eraseUndo(Operation *op) {
-  SetVector<Value> inputs(llvm::from_range, cast<DispatchOp>(op).getInputs());
+  SetVector<Operation *> producers;
+  for (Value input : cast<DispatchOp>(op).getInputs())
+    if (auto producer = input.getDefiningOp<DispatchOp>())
+      producers.insert(producer);
   op->erase();
-  for (Value input : inputs)
-    if (auto producer = input.getDefiningOp<DispatchOp>();
-        producer && input.use_empty())
-      producer.erase();
+  for (Operation *producer : producers)
+    if (producer->use_empty())
+      producer->erase();
 }
 
 DenseSet<Operation *> schedule::putChecksFirst(Block &block) {
@@ -89,15 +91,18 @@ DenseSet<Operation *> schedule::putChecksFirst(Block &block) {
   for (Operation &op : block) {
     if (isUndo(&op))
       continue;
-    bool isEarly = early.contains(&op),
-         writes = state.contains(getOverwritten(&op));
+    SmallVector<Value> written;
+    for (auto [old, result] : llvm::zip(getOverwritten(&op), op.getResults()))
+      if (state.contains(old))
+        written.push_back(result);
+    bool isEarly = early.contains(&op), writes = !written.empty();
     Operation *undo = findUndo(&op);
     if (undo)
       (writes && isEarly ? undos : needless).push_back(undo);
     if (writes && isEarly && !undo)
       irreversible.insert(&op);
-    else if (writes)
-      state.insert(op.getResult(0));
+    else
+      state.insert_range(written);
     if (!firstWrite && !isEarly && (writes || place::spansProcesses(&op)))
       firstWrite = &op;
   }

@@ -6,10 +6,10 @@
 //===----------------------------------------------------------------------===//
 
 #include "Dialect/Kernel/IR/Access.h"
-#include "Dialect/Partita/IR/Verification.h"
 #include "Dialect/Schedule/IR/State.h"
 #include "Dialect/Schedule/Transforms/Passes.h"
 #include "mlir/IR/IRMapping.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 
 namespace mlir::partita::schedule {
 #define GEN_PASS_DEF_GROUPLAUNCHESPASS

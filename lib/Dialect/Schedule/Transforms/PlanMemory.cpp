@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Dialect/Partita/IR/Verification.h"
 #include "Dialect/Schedule/Transforms/Passes.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 
 namespace mlir::partita::schedule {
 #define GEN_PASS_DEF_PLANMEMORYPASS

@@ -5,10 +5,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Dialect/Partita/IR/Verification.h"
 #include "Dialect/Schedule/IR/State.h"
 #include "Dialect/Schedule/Transforms/Ordering.h"
 #include "Dialect/Schedule/Transforms/Passes.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 
 namespace mlir::partita::schedule {
 #define GEN_PASS_DEF_VERIFYPASS

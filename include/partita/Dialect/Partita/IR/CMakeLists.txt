@@ -6,6 +6,10 @@ partita_tablegen(PartitaAttrs.td
   PartitaAttrs.h.inc "-gen-attrdef-decls -attrdefs-dialect=partita"
   PartitaAttrs.cpp.inc "-gen-attrdef-defs -attrdefs-dialect=partita")
 
+partita_tablegen(Interfaces.td
+  Interfaces.h.inc -gen-op-interface-decls
+  Interfaces.cpp.inc -gen-op-interface-defs)
+
 foreach(family Source Elementwise Shape Index Reduction Layer Quantized)
   partita_tablegen(${family}Ops.td
     ${family}Ops.h.inc -gen-op-decls

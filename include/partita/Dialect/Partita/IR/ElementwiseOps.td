@@ -10,15 +10,31 @@
 
 include "partita/Dialect/Partita/IR/PartitaBase.td"
 
+// How freely fusion may compute an element again.
+defvar Partita_Cheap = "ElementCost::Cheap";
+defvar Partita_Costly = "ElementCost::Costly";
+defvar Partita_CheapOnIntegers = [{
+  getType().getElementType().isInteger() ? ElementCost::Cheap
+                                         : ElementCost::Costly
+}];
+
+class Partita_ElementwiseOp<string mnemonic, list<Trait> traits, code cost>
+    : Partita_Op<mnemonic, [Partita_Pointwise] # traits> {
+  let extraClassDeclaration =
+      "ElementCost getElementCost() { return " # cost # "; }";
+}
+
 // One type is written if all are the same, and a function type otherwise.
-class Partita_UniformOp<string mnemonic, string opSummary>
-    : Partita_Op<mnemonic, [Partita_Pointwise,
-                            SameOperandsAndResultElementType]> {
+class Partita_UniformOp<string mnemonic, string operand, string opSummary,
+                        code cost>
+    : Partita_ElementwiseOp<mnemonic, [SameOperandsAndResultElementType,
+                                       Partita_InferLike<operand>], cost> {
   let summary = opSummary;
 }
 
-class Partita_UnaryOp<string mnemonic, Type element, string opSummary>
-    : Partita_UniformOp<mnemonic, opSummary> {
+class Partita_UnaryOp<string mnemonic, Type element, string opSummary,
+                      code cost = Partita_Costly>
+    : Partita_UniformOp<mnemonic, "Input", opSummary, cost> {
   let arguments = (ins RankedTensorOf<[element]>:$input);
   let results = (outs RankedTensorOf<[element]>:$result);
   let assemblyFormat = [{
@@ -26,8 +42,9 @@ class Partita_UnaryOp<string mnemonic, Type element, string opSummary>
   }];
 }
 
-class Partita_BinaryOp<string mnemonic, Type element, string opSummary>
-    : Partita_UniformOp<mnemonic, opSummary> {
+class Partita_BinaryOp<string mnemonic, Type element, string opSummary,
+                       code cost = Partita_Costly>
+    : Partita_UniformOp<mnemonic, "Lhs", opSummary, cost> {
   let arguments = (ins RankedTensorOf<[element]>:$lhs,
                        RankedTensorOf<[element]>:$rhs);
   let results = (outs RankedTensorOf<[element]>:$result);
@@ -37,15 +54,28 @@ class Partita_BinaryOp<string mnemonic, Type element, string opSummary>
   }];
 }
 
-class Partita_MathOp<string mnemonic, string opSummary>
-    : Partita_UnaryOp<mnemonic, Partita_Float, opSummary>;
+// An element is what the op `scalar` of the `math` dialect gives.
+class Partita_MathOp<string mnemonic, string opSummary,
+                     string scalar = !toupper(!substr(mnemonic, 0, 1)) #
+                                     !substr(mnemonic, 1) # "Op">
+    : Partita_UnaryOp<mnemonic, Partita_Float, opSummary> {
+  let extraClassDefinition = [{
+    Value $cppClass::buildElement(ElementBuilder &b) {
+      return b.mapFloats<math::}] # scalar # [{>();
+    }
+  }];
+}
 
-def Partita_NegOp : Partita_UnaryOp<"neg", Partita_Number, "Negation">;
-def Partita_AbsOp : Partita_UnaryOp<"abs", Partita_Number, "Absolute value">;
-def Partita_NotOp : Partita_UnaryOp<"not", Partita_Bits, "Inverts every bit">;
+def Partita_NegOp : Partita_UnaryOp<"neg", Partita_Number, "Negation",
+    Partita_Cheap>;
+def Partita_AbsOp : Partita_UnaryOp<"abs", Partita_Number, "Absolute value",
+    Partita_CheapOnIntegers>;
+def Partita_NotOp : Partita_UnaryOp<"not", Partita_Bits, "Inverts every bit",
+    Partita_Cheap>;
 
 def Partita_ExpOp : Partita_MathOp<"exp", "e to the power of x">;
-def Partita_Expm1Op : Partita_MathOp<"expm1", "exp(x) - 1, accurate near 0">;
+def Partita_Expm1Op : Partita_MathOp<"expm1", "exp(x) - 1, accurate near 0",
+    "ExpM1Op">;
 def Partita_LogOp : Partita_MathOp<"log", "Natural logarithm">;
 def Partita_Log2Op : Partita_MathOp<"log2", "Logarithm to base 2">;
 def Partita_Log1pOp : Partita_MathOp<"log1p", "log(1 + x), accurate near 0">;
@@ -68,14 +98,15 @@ def Partita_ErfcOp : Partita_MathOp<"erfc", "1 - erf(x), accurate for large x">;
 def Partita_FloorOp : Partita_MathOp<"floor", "Rounds down">;
 def Partita_CeilOp : Partita_MathOp<"ceil", "Rounds up">;
 def Partita_TruncOp : Partita_MathOp<"trunc", "Rounds toward zero">;
-def Partita_RoundOp : Partita_MathOp<"round", "Rounds, with ties to even">;
+def Partita_RoundOp : Partita_MathOp<"round", "Rounds, with ties to even",
+    "RoundEvenOp">;
 
 def Partita_AddOp : Partita_BinaryOp<"add", Partita_Number,
-    "Sum; integers wrap around">;
+    "Sum; integers wrap around", Partita_Cheap>;
 def Partita_SubOp : Partita_BinaryOp<"sub", Partita_Number,
-    "Difference; integers wrap around">;
+    "Difference; integers wrap around", Partita_Cheap>;
 def Partita_MulOp : Partita_BinaryOp<"mul", Partita_Number,
-    "Product; integers wrap around"> {
+    "Product; integers wrap around", Partita_Cheap> {
   let hasFolder = 1;
 }
 def Partita_DivOp : Partita_BinaryOp<"div", Partita_Number,
@@ -85,24 +116,28 @@ def Partita_DivOp : Partita_BinaryOp<"div", Partita_Number,
 def Partita_RemOp : Partita_BinaryOp<"rem", Partita_Number,
     "Remainder with the sign of the dividend, as C's fmod and %">;
 def Partita_MaxOp : Partita_BinaryOp<"max", Partita_Element,
-    "The greater operand, or NaN if either is">;
+    "The greater operand, or NaN if either is", Partita_CheapOnIntegers>;
 def Partita_MinOp : Partita_BinaryOp<"min", Partita_Element,
-    "The lesser operand, or NaN if either is">;
+    "The lesser operand, or NaN if either is", Partita_CheapOnIntegers>;
 def Partita_PowOp : Partita_BinaryOp<"pow", Partita_Float,
     "The left operand to the power of the right">;
 def Partita_Atan2Op : Partita_BinaryOp<"atan2", Partita_Float,
     "The angle of the point (rhs, lhs)">;
-def Partita_AndOp : Partita_BinaryOp<"and", Partita_Bits, "Bitwise and">;
-def Partita_OrOp : Partita_BinaryOp<"or", Partita_Bits, "Bitwise or">;
+def Partita_AndOp : Partita_BinaryOp<"and", Partita_Bits, "Bitwise and",
+    Partita_Cheap>;
+def Partita_OrOp : Partita_BinaryOp<"or", Partita_Bits, "Bitwise or",
+    Partita_Cheap>;
 def Partita_XorOp : Partita_BinaryOp<"xor", Partita_Bits,
-    "Bitwise exclusive or">;
+    "Bitwise exclusive or", Partita_Cheap>;
 def Partita_ShlOp : Partita_BinaryOp<"shl", Partita_Integer,
-    "Shifts left; an amount out of range shifts every bit out">;
+    "Shifts left; an amount out of range shifts every bit out",
+    Partita_Cheap>;
 def Partita_ShrOp : Partita_BinaryOp<"shr", Partita_Integer,
-    "Shifts right, keeping the sign; an amount out of range shifts all out">;
+    "Shifts right, keeping the sign; an amount out of range shifts all out",
+    Partita_Cheap>;
 
-def Partita_CompareOp
-    : Partita_Op<"compare", [Partita_Pointwise, SameOperandsElementType]> {
+def Partita_CompareOp : Partita_ElementwiseOp<"compare",
+    [SameOperandsElementType, Partita_InferTypes], Partita_Cheap> {
   let summary = "Compares elements; only `ne` holds for a NaN";
   let description = [{
     ```mlir
@@ -118,8 +153,9 @@ def Partita_CompareOp
   }];
 }
 
-def Partita_SelectOp : Partita_Op<"select", [Partita_Pointwise,
-    AllElementTypesMatch<["on_true", "on_false", "result"]>]> {
+def Partita_SelectOp : Partita_ElementwiseOp<"select",
+    [AllElementTypesMatch<["on_true", "on_false", "result"]>,
+     Partita_InferLike<"OnTrue">], Partita_Cheap> {
   let summary = "Chooses each element from one of two tensors";
   let arguments = (ins Partita_BoolTensor:$condition, Partita_Tensor:$on_true,
                        Partita_Tensor:$on_false);
@@ -130,7 +166,7 @@ def Partita_SelectOp : Partita_Op<"select", [Partita_Pointwise,
 }
 
 def Partita_AssertOp : Partita_Op<"assert", [Partita_Pointwise,
-    AllElementTypesMatch<["input", "result"]>]> {
+    AllElementTypesMatch<["input", "result"]>, Partita_InferLike<"Input">]> {
   let summary = "Passes a tensor on, and fails the call where a condition fails";
   let description = [{
     Only the elements that the program needs are checked.
@@ -154,6 +190,7 @@ class Partita_ConversionOp<string mnemonic, Type tensor>
   let arguments = (ins tensor:$input);
   let results = (outs tensor:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `to` type($result)";
+  let extraClassDeclaration = "ElementCost getElementCost();";
   let hasFolder = 1;
 }
 

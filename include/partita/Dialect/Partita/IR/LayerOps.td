@@ -11,11 +11,23 @@
 include "partita/Dialect/Partita/IR/PartitaBase.td"
 
 class Partita_LayerOp<string mnemonic, list<Trait> traits>
-    : Partita_Op<mnemonic, traits> {
+    : Partita_Op<mnemonic, traits # [Partita_Shardable]> {
   let hasVerifier = 1;
 }
 
-def Partita_MatmulOp : Partita_LayerOp<"matmul", [SameOperandsElementType]> {
+class Partita_ProductOp<string mnemonic> : Partita_LayerOp<mnemonic,
+    [SameOperandsElementType, Partita_InferTypesOrWider, Partita_Cost,
+     Partita_Product]>;
+
+class Partita_RowOp<string mnemonic> : Partita_LayerOp<mnemonic,
+    [AllElementTypesMatch<["input", "result"]>, Partita_InferLike<"Input">,
+     Partita_Decomposable]>;
+
+class Partita_ScoresOp<string mnemonic, list<Trait> traits>
+    : Partita_LayerOp<mnemonic, traits # [Partita_InferTypes,
+                                          Partita_MayDecompose, Partita_Product]>;
+
+def Partita_MatmulOp : Partita_ProductOp<"matmul"> {
   let summary = "Batched matrix product";
   let description = [{
     `[batch..., m, k]` times `[batch..., k, n]` gives `[batch..., m, n]`. The
@@ -25,15 +37,25 @@ def Partita_MatmulOp : Partita_LayerOp<"matmul", [SameOperandsElementType]> {
     %c = partita.matmul %a, %b
         : (tensor<2x3xf32>, tensor<3x4xf32>) -> tensor<2x4xf32>
     ```
+
+    Only the fuse pipeline sets the attributes. `rhs_is_filter` says that `rhs`
+    was a convolution's filter, and `rhs_panel` that it is a view of packed
+    panels of that width.
   }];
-  let arguments = (ins Partita_NumberTensor:$lhs, Partita_NumberTensor:$rhs);
+  let arguments = (ins Partita_NumberTensor:$lhs, Partita_NumberTensor:$rhs,
+                       OptionalAttr<I64Attr>:$rhs_panel,
+                       UnitAttr:$rhs_is_filter);
   let results = (outs Partita_NumberTensor:$result);
+  let builders = [
+    OpBuilder<(ins "Type":$type, "Value":$lhs, "Value":$rhs), [{
+      build($_builder, $_state, type, lhs, rhs, IntegerAttr(), UnitAttr());
+    }]>
+  ];
   let assemblyFormat =
       "operands attr-dict `:` functional-type(operands, results)";
 }
 
-def Partita_ConvolutionOp
-    : Partita_LayerOp<"convolution", [SameOperandsElementType]> {
+def Partita_ConvolutionOp : Partita_ProductOp<"convolution"> {
   let summary = "Convolution over any number of spatial dimensions";
   let description = [{
     `input` is `[batch, channels, spatial...]` and `filter` is
@@ -59,8 +81,7 @@ def Partita_ConvolutionOp
   }];
 }
 
-def Partita_SoftmaxOp
-    : Partita_LayerOp<"softmax", [SameOperandsAndResultElementType]> {
+def Partita_SoftmaxOp : Partita_RowOp<"softmax"> {
   let summary = "Exponentials, scaled to sum to 1 along one dimension";
   let description = [{
     ```mlir
@@ -75,8 +96,7 @@ def Partita_SoftmaxOp
   }];
 }
 
-def Partita_LayerNormOp : Partita_LayerOp<"layer_norm",
-    [AllElementTypesMatch<["input", "result"]>]> {
+def Partita_LayerNormOp : Partita_RowOp<"layer_norm"> {
   let summary = "Scales each row to zero mean and unit variance";
   let description = [{
     Computes `(input - mean) * rsqrt(variance + epsilon) * weight + bias` over
@@ -94,8 +114,7 @@ def Partita_LayerNormOp : Partita_LayerOp<"layer_norm",
       "operands `eps` $epsilon attr-dict `:` functional-type(operands, results)";
 }
 
-def Partita_RmsNormOp : Partita_LayerOp<"rms_norm",
-    [AllElementTypesMatch<["input", "result"]>]> {
+def Partita_RmsNormOp : Partita_RowOp<"rms_norm"> {
   let summary = "Scales each row to unit root mean square";
   let description = [{
     Computes `input * rsqrt(mean(input * input) + epsilon) * weight` over the
@@ -108,8 +127,8 @@ def Partita_RmsNormOp : Partita_LayerOp<"rms_norm",
       "operands `eps` $epsilon attr-dict `:` functional-type(operands, results)";
 }
 
-def Partita_AttentionOp : Partita_LayerOp<"attention",
-    [AllElementTypesMatch<["query", "key", "value", "result"]>]> {
+def Partita_AttentionOp : Partita_ScoresOp<"attention",
+    [AllElementTypesMatch<["query", "key", "value", "result"]>, Partita_Cost]> {
   let summary = "Scaled dot-product attention";
   let description = [{
     Computes `softmax(scale * query @ transpose(key) + mask) @ value`.
@@ -124,7 +143,8 @@ def Partita_AttentionOp : Partita_LayerOp<"attention",
 
     Consecutive heads share a key head. A boolean mask is true where a key is
     seen. `causal` hides key `j` from query `i` if `j > i`. A query that sees no
-    key gives zeros.
+    key gives zeros. A second result, if there is one, is what
+    `partita.attention_logsumexp` would give.
 
     ```mlir
     %o = partita.attention %q, %k, %v mask %m scale 0.125 causal : ...
@@ -135,14 +155,15 @@ def Partita_AttentionOp : Partita_LayerOp<"attention",
                        4DTensorOf<[Partita_Float]>:$value,
                        Optional<4DTensorOf<[I1, Partita_Float]>>:$mask,
                        F64Attr:$scale, UnitAttr:$causal);
-  let results = (outs 4DTensorOf<[Partita_Float]>:$result);
+  let results = (outs 4DTensorOf<[Partita_Float]>:$result,
+                      Optional<4DTensorOf<[F32, F64]>>:$logsumexp);
   let assemblyFormat = [{
     $query `,` $key `,` $value (`mask` $mask^)? `scale` $scale
     (`causal` $causal^)? attr-dict `:` functional-type(operands, results)
   }];
 }
 
-def Partita_AttentionLogSumExpOp : Partita_LayerOp<"attention_logsumexp",
+def Partita_AttentionLogSumExpOp : Partita_ScoresOp<"attention_logsumexp",
     [AllElementTypesMatch<["query", "key"]>]> {
   let summary = "The logarithm of the divisor in an attention's softmax";
   let description = [{
@@ -161,7 +182,7 @@ def Partita_AttentionLogSumExpOp : Partita_LayerOp<"attention_logsumexp",
   }];
 }
 
-def Partita_AttentionGradientOp : Partita_LayerOp<"attention_gradient",
+def Partita_AttentionGradientOp : Partita_ScoresOp<"attention_gradient",
     [AllElementTypesMatch<["query", "key", "value", "gradient"]>,
      AllElementTypesMatch<["logsumexp", "expected", "result"]>]> {
   let summary = "The gradient of one operand of an attention";

@@ -9,9 +9,10 @@
 #define PARTITA_DIALECT_PARTITA_IR_PARTITA_H
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/PatternMatch.h"
 #include "mlir/IR/SymbolTable.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "partita/Dialect/Partita/IR/PartitaAttrs.h"
+#include "partita/Dialect/Partita/IR/Interfaces.h"
 #include "partita/Dialect/Place/IR/Place.h"
 
 namespace mlir::partita {
@@ -20,9 +21,8 @@ namespace mlir::partita {
 constexpr StringLiteral kMutableAttrName = "partita.mutable";
 /// On a function: its first input is no batch to cut into microbatches.
 constexpr StringLiteral kNoBatchAttrName = "partita.no_batch";
-
-LogicalResult verifyTensorOp(Operation *op);
-LogicalResult verifyPointwise(Operation *op);
+/// On a scatter, the short form of its attribute `ordered`.
+constexpr StringLiteral kOrderedAttrName = "partita.ordered";
 
 /// The name under which a device map places a weight or a named constant.
 std::optional<StringRef> getWeightName(Operation *op);
@@ -32,20 +32,6 @@ StringAttr getStoredName(Operation *op);
 
 /// The value that the function writes back to `target`; null if there is none.
 Value getUpdatedValue(Value target);
-
-/// Every `?` has an expression, and all placed tensors are on one mesh.
-template <typename ConcreteType>
-struct TensorOp : OpTrait::TraitBase<ConcreteType, TensorOp> {
-  static LogicalResult verifyTrait(Operation *op) { return verifyTensorOp(op); }
-};
-
-/// Each result element depends on the operands' elements at its own index.
-template <typename ConcreteType>
-struct Pointwise : OpTrait::TraitBase<ConcreteType, Pointwise> {
-  static LogicalResult verifyTrait(Operation *op) {
-    return verifyPointwise(op);
-  }
-};
 
 } // namespace mlir::partita
 

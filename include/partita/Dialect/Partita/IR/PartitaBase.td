@@ -8,6 +8,7 @@
 #ifndef PARTITA_DIALECT_PARTITA_IR_PARTITABASE_TD
 #define PARTITA_DIALECT_PARTITA_IR_PARTITABASE_TD
 
+include "partita/Dialect/Partita/IR/Interfaces.td"
 include "partita/Dialect/Partita/IR/PartitaAttrs.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
@@ -23,17 +24,16 @@ def Partita_NumberTensor : RankedTensorOf<[Partita_Number]>;
 def Partita_BoolTensor : RankedTensorOf<[I1]>;
 def Partita_IndexTensor : RankedTensorOf<[I32, I64]>;
 
-class Partita_Trait<string name> : NativeOpTrait<name> {
-  let cppNamespace = "::mlir::partita";
-}
-
 // Every `?` has an expression, and all placed tensors are on one mesh.
 def Partita_TensorOp : Partita_Trait<"TensorOp">;
 
-// Each result element depends on the operands' elements at its own index.
-def Partita_Pointwise : Partita_Trait<"Pointwise">;
+// An op, of any dialect, that the pipelines take. It does not compile without a
+// sharding rule: Partita_Pointwise, Partita_Shardable or Partita_Unshardable.
+class Partita_CompiledOp<Dialect dialect, string mnemonic, list<Trait> traits>
+    : Op<dialect, mnemonic,
+         [Partita_TensorOp, Pure, Partita_ShardingRuleOpInterface] # traits>;
 
-class Partita_Op<string mnemonic, list<Trait> traits = []>
-    : Op<Partita_Dialect, mnemonic, [Partita_TensorOp, Pure] # traits>;
+class Partita_Op<string mnemonic, list<Trait> traits>
+    : Partita_CompiledOp<Partita_Dialect, mnemonic, traits>;
 
 #endif // PARTITA_DIALECT_PARTITA_IR_PARTITABASE_TD

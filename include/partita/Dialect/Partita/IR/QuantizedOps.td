@@ -10,7 +10,8 @@
 
 include "partita/Dialect/Partita/IR/PartitaBase.td"
 
-def Partita_DequantizeOp : Partita_Op<"dequantize"> {
+def Partita_DequantizeOp : Partita_Op<"dequantize",
+    [Partita_Indexed, Partita_Shardable, Partita_View]> {
   let summary = "Shows block-quantised codes as a tensor of floats";
   let description = [{
     Element `i` of the result is

@@ -10,8 +10,8 @@
 
 include "partita/Dialect/Partita/IR/PartitaBase.td"
 
-def Partita_ReduceOp
-    : Partita_Op<"reduce", [SameOperandsAndResultElementType]> {
+def Partita_ReduceOp : Partita_Op<"reduce", [SameOperandsAndResultElementType,
+    Partita_AnyLayout, Partita_InferTypes, Partita_Reducing, Partita_Shardable]> {
   let summary = "Combines the elements along some dimensions";
   let description = [{
     The dimensions in `dims`, which ascends, are removed. `max` and `min` keep
@@ -32,7 +32,8 @@ def Partita_ReduceOp
   let hasFolder = 1;
 }
 
-def Partita_ScanOp : Partita_Op<"scan", [SameOperandsAndResultElementType]> {
+def Partita_ScanOp : Partita_Op<"scan", [SameOperandsAndResultElementType,
+    Partita_IndexingOpInterface, Partita_InferLike<"Input">, Partita_Shardable]> {
   let summary = "Combines each element with all before it along a dimension";
   let description = [{
     ```mlir
@@ -49,7 +50,8 @@ def Partita_ScanOp : Partita_Op<"scan", [SameOperandsAndResultElementType]> {
   let hasVerifier = 1;
 }
 
-def Partita_StructuredOp : Partita_Op<"structured", [IsolatedFromAbove]> {
+def Partita_StructuredOp : Partita_Op<"structured", [IsolatedFromAbove,
+    Partita_Reducing, Partita_Shardable, Partita_SizeConditions]> {
   let summary = "A loop nest with indexing maps and a scalar body";
   let description = [{
     The loops are the result's dimensions, followed by one reduction loop for
@@ -81,6 +83,7 @@ def Partita_StructuredOp : Partita_Op<"structured", [IsolatedFromAbove]> {
   let hasVerifier = 1;
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
+    ElementCost getElementCost();
     /// The result's sizes, then those of the reduction loops.
     SmallVector<Expr> getLoopSizes();
     /// The index of input number `input` at the given loop indices.

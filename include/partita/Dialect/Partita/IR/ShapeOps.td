@@ -10,23 +10,32 @@
 
 include "partita/Dialect/Partita/IR/PartitaBase.td"
 
-class Partita_ShapeOp<string mnemonic>
-    : Partita_Op<mnemonic, [SameOperandsAndResultElementType]> {
+class Partita_ShapeOp<string mnemonic, list<Trait> traits, string cost = "Free">
+    : Partita_Op<mnemonic, [SameOperandsAndResultElementType, Partita_Indexed,
+                            Partita_MovesElements, Partita_Shardable] # traits> {
   let results = (outs Partita_Tensor:$result);
   let hasVerifier = 1;
   let hasFolder = 1;
+  let extraClassDeclaration =
+      "ElementCost getElementCost() { return ElementCost::" # cost # "; }";
+  let extraClassDefinition = [{
+    Value $cppClass::buildElement(ElementBuilder &b) { return copyElement(b); }
+  }];
 }
 
-def Partita_ReshapeOp : Partita_ShapeOp<"reshape"> {
+def Partita_ReshapeOp : Partita_ShapeOp<"reshape",
+    [Partita_AnyLayout, Partita_SizeConditions, Partita_View]> {
   let summary = "The same elements, in row-major order, in another shape";
   let description = [{
     If the two element counts cannot be proved equal, each call checks them.
   }];
   let arguments = (ins Partita_Tensor:$input);
   let assemblyFormat = "$input attr-dict `:` type($input) `to` type($result)";
+  let hasVerifier = 0;
 }
 
-def Partita_TransposeOp : Partita_ShapeOp<"transpose"> {
+def Partita_TransposeOp
+    : Partita_ShapeOp<"transpose", [Partita_InferTypes, Partita_View]> {
   let summary = "Permutes dimensions";
   let description = [{
     Dimension `i` of the result is dimension `permutation[i]` of the input.
@@ -40,7 +49,7 @@ def Partita_TransposeOp : Partita_ShapeOp<"transpose"> {
       "$input $permutation attr-dict `:` type($input) `to` type($result)";
 }
 
-def Partita_BroadcastOp : Partita_ShapeOp<"broadcast"> {
+def Partita_BroadcastOp : Partita_ShapeOp<"broadcast", [Partita_View]> {
   let summary = "Repeats a tensor along new dimensions and those of size 1";
   let description = [{
     Dimension `i` of the input becomes dimension `dims[i]` of the result, and
@@ -55,7 +64,8 @@ def Partita_BroadcastOp : Partita_ShapeOp<"broadcast"> {
       "$input `dims` $dims attr-dict `:` type($input) `to` type($result)";
 }
 
-def Partita_SliceOp : Partita_ShapeOp<"slice"> {
+def Partita_SliceOp
+    : Partita_ShapeOp<"slice", [Partita_AnyLayout, Partita_SizeConditions]> {
   let summary = "Takes evenly spaced elements along each dimension";
   let description = [{
     Index `i` of a result dimension reads index `start + i * step` of the input.
@@ -75,7 +85,8 @@ def Partita_SliceOp : Partita_ShapeOp<"slice"> {
   }];
 }
 
-def Partita_ConcatOp : Partita_ShapeOp<"concat"> {
+def Partita_ConcatOp : Partita_ShapeOp<"concat",
+    [Partita_AnyLayout, Partita_InferTypes], "Costly"> {
   let summary = "Joins tensors along one dimension";
   let description = [{
     ```mlir
@@ -88,7 +99,7 @@ def Partita_ConcatOp : Partita_ShapeOp<"concat"> {
       "$inputs `dim` $dim attr-dict `:` functional-type(operands, results)";
 }
 
-def Partita_PadOp : Partita_ShapeOp<"pad"> {
+def Partita_PadOp : Partita_ShapeOp<"pad", [Partita_AnyLayout]> {
   let summary = "Spreads a tensor over a background of one value";
   let description = [{
     The inverse of a slice: index `i` of an input dimension lands on index

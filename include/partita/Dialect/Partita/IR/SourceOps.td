@@ -12,8 +12,15 @@ include "partita/Dialect/Partita/IR/PartitaBase.td"
 include "mlir/IR/BuiltinAttributeInterfaces.td"
 include "mlir/IR/SymbolInterfaces.td"
 
+// A tensor whose elements follow from their indices alone.
+class Partita_GeneratorOp<string mnemonic, list<Trait> traits = []>
+    : Partita_Op<mnemonic, traits # [Partita_BuildsElements, Partita_Shardable]> {
+  let extraClassDeclaration =
+      "ElementCost getElementCost() { return ElementCost::Cheap; }";
+}
+
 // A weight may be offloaded, which no other op's result may.
-def Partita_WeightOp : Op<Partita_Dialect, "weight", [Pure]> {
+def Partita_WeightOp : Op<Partita_Dialect, "weight", [Pure, Partita_InMemory]> {
   let summary = "A named tensor that is bound when the program runs";
   let description = [{
     The name is the one in the model's state dict, which the device map covers.
@@ -58,8 +65,9 @@ def Partita_GlobalOp
   let hasVerifier = 1;
 }
 
-def Partita_ReadOp
-    : Partita_Op<"read", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+def Partita_ReadOp : Partita_Op<"read",
+    [DeclareOpInterfaceMethods<SymbolUserOpInterface>, Partita_InMemory,
+     Partita_Unshardable<"a global is split where it is declared">]> {
   let summary = "The value that a global has when the call starts";
   let description = [{
     ```mlir
@@ -72,7 +80,8 @@ def Partita_ReadOp
   let assemblyFormat = "$global attr-dict `:` type($result)";
 }
 
-def Partita_ConstantOp : Partita_Op<"constant"> {
+def Partita_ConstantOp : Partita_Op<"constant", [Partita_InMemory,
+    Partita_Unshardable<"the program stores its elements as one tensor">]> {
   let summary = "A tensor whose elements are stored in the program";
   let description = [{
     One with a name is placed like a weight, if the device map covers that name.
@@ -92,7 +101,7 @@ def Partita_ConstantOp : Partita_Op<"constant"> {
   let hasCanonicalizeMethod = 1;
 }
 
-def Partita_FullOp : Partita_Op<"full"> {
+def Partita_FullOp : Partita_GeneratorOp<"full"> {
   let summary = "A tensor with one value everywhere";
   let description = [{
     ```mlir
@@ -105,7 +114,7 @@ def Partita_FullOp : Partita_Op<"full"> {
   let hasVerifier = 1;
 }
 
-def Partita_IotaOp : Partita_Op<"iota"> {
+def Partita_IotaOp : Partita_GeneratorOp<"iota"> {
   let summary = "Each element's index along one dimension";
   let description = [{
     ```mlir
@@ -118,7 +127,7 @@ def Partita_IotaOp : Partita_Op<"iota"> {
   let hasVerifier = 1;
 }
 
-def Partita_SizeOp : Partita_Op<"size"> {
+def Partita_SizeOp : Partita_GeneratorOp<"size", [Partita_SizeConditions]> {
   let summary = "A tensor with the value of a size expression everywhere";
   let description = [{
     ```mlir
@@ -131,8 +140,9 @@ def Partita_SizeOp : Partita_Op<"size"> {
       "` ` `[` custom<Expr>($value) `]` attr-dict `:` type($result)";
 }
 
-def Partita_MaterializeOp
-    : Partita_Op<"materialize", [SameOperandsAndResultElementType]> {
+def Partita_MaterializeOp : Partita_Op<"materialize",
+    [SameOperandsAndResultElementType, Partita_AnyLayout,
+     Partita_InferLike<"Input">, Partita_InMemory, Partita_Shardable]> {
   let summary = "Keeps a value in memory from here on";
   let description = [{
     Gives its operand. No op before it is fused or merged with one after it, so
@@ -146,7 +156,6 @@ def Partita_MaterializeOp
   let results = (outs Partita_Tensor:$result);
   let assemblyFormat =
       "$input attr-dict `:` custom<UniformTypes>(type($input), type($result))";
-  let hasVerifier = 1;
 }
 
 def Partita_UpdateOp : Op<Partita_Dialect, "update"> {

@@ -19,10 +19,7 @@ namespace mlir::partita {
 #define GEN_PASS_REGISTRATION
 #include "partita/Dialect/Partita/Transforms/Passes.h.inc"
 
-/// Whether a target has an attention kernel for these elements and sizes.
-using AttentionPredicate = bool (*)(Type element, int64_t headSize,
-                                    int64_t valueSize);
-std::unique_ptr<Pass> createDecomposePass(AttentionPredicate hasKernel);
+std::unique_ptr<Pass> createDecomposePass(TargetKernels target);
 
 } // namespace mlir::partita
 

@@ -18,8 +18,9 @@ class Partita_Pass<string name, string anchor> : Pass<name, anchor> {
 def CheckInputPass : Partita_Pass<"partita-check-input", "::mlir::ModuleOp"> {
   let summary = "Refuses what the pipelines cannot compile";
   let description = [{
-    Reports, each at its location, every op from another dialect, every value
-    that is not a valid tensor, and every size symbol that is not declared.
+    Reports, each at its location, every op that does not describe itself by
+    Partita's interfaces, every value that is not a valid tensor, and every size
+    symbol that is not declared.
   }];
   let options = [
     Option<"isLaterPhase", "later-phase", "bool", "false",
@@ -37,13 +38,24 @@ def RequireSizesPass
   }];
 }
 
+def ShareLogSumExpPass
+    : Partita_Pass<"partita-share-logsumexp", "::mlir::func::FuncOp"> {
+  let summary = "Takes a log-sum-exp from the attention that has the same scores";
+  let description = [{
+    The attention gets a second result, and the `partita.attention_logsumexp`
+    goes. A training step then computes the scores once less.
+  }];
+}
+
 def DecomposePass : Partita_Pass<"partita-decompose", "::mlir::func::FuncOp"> {
   let summary = "Rewrites ops into those that kernels are built from";
   let description = [{
-    Softmax and the norms become reductions and elementwise ops, which fusion
-    joins again, along with their neighbours. A long reduction with few results
-    is split in two, so that it runs in parallel. Attention stays whole unless
-    its head size is symbolic, or the target has no kernel for it.
+    Each op that has a decomposition and no kernel is replaced, and so are the
+    ops that it gives. Softmax and the norms become reductions and elementwise
+    ops, which fusion joins again, along with their neighbours. Attention stays
+    whole unless its head size is symbolic, or the target has no kernel for it.
+    A long reduction with few results is split in two, so that it runs in
+    parallel.
   }];
 }
 

@@ -5,13 +5,13 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Conversion/PartitaToKernel/Frozen.h"
-#include "Conversion/PartitaToKernel/Passes.h"
-#include "Dialect/Partita/Transforms/TensorBuilder.h"
+#include "Transforms/Frozen.h"
+#include "Transforms/Passes.h"
+#include "partita/Dialect/Partita/IR/TensorBuilder.h"
 
 namespace mlir::partita {
 #define GEN_PASS_DEF_PACKWEIGHTSPASS
-#include "Conversion/PartitaToKernel/Passes.h.inc"
+#include "Transforms/Passes.h.inc"
 } // namespace mlir::partita
 
 using namespace mlir;
@@ -35,8 +35,7 @@ static void pack(MatmulOp matmul, int64_t width) {
   Value unpacked =
       b.reshape(b.transpose(packed, {0, 2, 1, 3}), getSizes(zeroPadded));
   matmul.getRhsMutable().assign(b.slice(unpacked, last, 0, columns));
-  matmul->setDiscardableAttr(kPanelWidthAttrName,
-                             builder.getI64IntegerAttr(width));
+  matmul.setRhsPanel(width);
 }
 
 namespace {
@@ -50,7 +49,7 @@ struct PackWeights final : partita::impl::PackWeightsPassBase<PackWeights> {
     for (auto matmul : func.getOps<MatmulOp>()) {
       RankedTensorType type = matmul.getRhs().getType();
       // Other batches may be caches, or too narrow to repay their padding.
-      bool isPackable = type.getRank() == 2 || matmul->hasAttr(kFilterAttrName);
+      bool isPackable = type.getRank() == 2 || matmul.getRhsIsFilter();
       if (panelWidth > 0 && isPackable && isFrozen(matmul.getRhs()) &&
           isa<FloatType>(type.getElementType()) && type.getNumElements() > 0)
         pack(matmul, panelWidth);

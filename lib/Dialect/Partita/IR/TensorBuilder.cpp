@@ -5,9 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Dialect/Partita/Transforms/TensorBuilder.h"
-
-#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "partita/Dialect/Partita/IR/TensorBuilder.h"
 
 using namespace mlir;
 using namespace mlir::partita;
@@ -23,13 +21,11 @@ static RankedTensorType withSize(Value like, int64_t dim, const Expr &size) {
 }
 
 Value TensorBuilder::compare(Comparison comparison, Value lhs, Value rhs) {
-  return CompareOp::create(builder, loc, withElement(lhs, builder.getI1Type()),
-                           comparison, lhs, rhs);
+  return CompareOp::create(builder, loc, comparison, lhs, rhs);
 }
 
 Value TensorBuilder::select(Value condition, Value onTrue, Value onFalse) {
-  return SelectOp::create(builder, loc, onTrue.getType(), condition, onTrue,
-                          onFalse);
+  return SelectOp::create(builder, loc, condition, onTrue, onFalse);
 }
 
 Value TensorBuilder::cast(Value input, Type element) {
@@ -68,9 +64,7 @@ Value TensorBuilder::reshape(Value input, ArrayRef<Expr> sizes) {
 }
 
 Value TensorBuilder::transpose(Value input, ArrayRef<int64_t> permutation) {
-  SmallVector<Expr> sizes = applyPermutation(getSizes(input), permutation);
-  return TransposeOp::create(builder, loc, withSizes(input.getType(), sizes),
-                             input, permutation);
+  return TransposeOp::create(builder, loc, input, permutation);
 }
 
 Value TensorBuilder::broadcast(Value input, ArrayRef<int64_t> dims,
@@ -120,20 +114,12 @@ Value TensorBuilder::view(Value input, ArrayRef<Expr> sizes, AffineMap map) {
 }
 
 Value TensorBuilder::concat(ValueRange inputs, int64_t dim) {
-  Expr total;
-  for (Value input : inputs)
-    total = total + getSizes(input)[dim];
-  return builder.createOrFold<ConcatOp>(
-      loc, withSize(inputs.front(), dim, total), inputs, dim);
+  return builder.createOrFold<ConcatOp>(loc, inputs, dim);
 }
 
 Value TensorBuilder::reduce(Combiner combiner, Value input,
                             ArrayRef<int64_t> dims) {
-  SmallVector<Expr> sizes = getSizes(input);
-  for (int64_t dim : llvm::reverse(dims))
-    sizes.erase(sizes.begin() + dim);
-  return ReduceOp::create(builder, loc, withSizes(input.getType(), sizes),
-                          combiner, input, dims);
+  return ReduceOp::create(builder, loc, combiner, input, dims);
 }
 
 Value TensorBuilder::spread(Value reduced, int64_t dim, Value like) {
@@ -152,11 +138,9 @@ Value TensorBuilder::matmul(Value lhs, Value rhs, Type element) {
 
 Value TensorBuilder::scatterLike(ScatterOp like, Value updates,
                                  Value destination) {
-  auto scatter = ScatterOp::create(builder, loc, destination.getType(), updates,
-                                   destination, like.getIndices(),
-                                   like.getFollows(), like.getAccumulate());
-  scatter->setDiscardableAttrs(like->getDiscardableAttrDictionary());
-  return scatter;
+  return ScatterOp::create(
+      builder, loc, updates, destination, like.getIndices(), like.getFollows(),
+      like.getAccumulate(), like.getOrdered(), like.getIndicesChecked());
 }
 
 void partita::eraseUnusedOps(Block &block) {

@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef PARTITA_LIB_DIALECT_PARTITA_TRANSFORMS_TENSORBUILDER_H
-#define PARTITA_LIB_DIALECT_PARTITA_TRANSFORMS_TENSORBUILDER_H
+#ifndef PARTITA_DIALECT_PARTITA_IR_TENSORBUILDER_H
+#define PARTITA_DIALECT_PARTITA_IR_TENSORBUILDER_H
 
 #include "mlir/IR/Builders.h"
 #include "partita/Dialect/Partita/IR/Partita.h"
@@ -19,10 +19,13 @@ public:
   TensorBuilder(OpBuilder &builder, Location loc)
       : builder(builder), loc(loc) {}
 
+  OpBuilder &getBuilder() { return builder; }
+  Location getLoc() const { return loc; }
+
   /// An elementwise op whose operands and result have one type.
   template <typename OpTy, typename... Values>
   Value map(Value first, Values... rest) {
-    return OpTy::create(builder, loc, first.getType(), first, rest...);
+    return OpTy::create(builder, loc, first, rest...);
   }
   Value compare(Comparison comparison, Value lhs, Value rhs);
   Value select(Value condition, Value onTrue, Value onFalse);
@@ -71,4 +74,4 @@ void eraseUnusedOps(Block &block);
 
 } // namespace mlir::partita
 
-#endif // PARTITA_LIB_DIALECT_PARTITA_TRANSFORMS_TENSORBUILDER_H
+#endif // PARTITA_DIALECT_PARTITA_IR_TENSORBUILDER_H

@@ -5,11 +5,11 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef PARTITA_LIB_DIALECT_PARTITA_IR_VERIFICATION_H
-#define PARTITA_LIB_DIALECT_PARTITA_IR_VERIFICATION_H
+#ifndef PARTITA_DIALECT_PARTITA_IR_VERIFICATION_H
+#define PARTITA_DIALECT_PARTITA_IR_VERIFICATION_H
 
-#include "Support/Bounds.h"
 #include "partita/Dialect/Partita/IR/Partita.h"
+#include "partita/Support/Bounds.h"
 
 namespace mlir::partita {
 
@@ -23,16 +23,15 @@ inline Bounds getSymbolBounds(Operation *op) {
   return getBounds(getDeclaredSymbols(op));
 }
 
-/// Something that an op's sizes must satisfy: `slack >= 0`.
-struct SizeCondition {
-  Expr slack;
-  std::string message;
-};
+/// The conditions for `index`, whose variables range over `loops`, to be within
+/// `tensor`. It is also enough if `wider`, which reaches all that it does, is.
+SmallVector<SizeCondition> getAccessConditions(Operation *op, Value tensor,
+                                               ArrayRef<Expr> index,
+                                               ArrayRef<Expr> wider,
+                                               ArrayRef<Expr> loops);
 
-/// What keeps `op` within its operands. The verifier rejects a condition that
-/// is provably false, and one that is undecided is checked at each call.
-SmallVector<SizeCondition> getSizeConditions(Operation *op);
-LogicalResult verifySizeConditions(Operation *op);
+/// The variables 0 to `count - 1`.
+SmallVector<Expr> getVariables(size_t count);
 
 LogicalResult verifyShape(Operation *op, const Twine &name, Value tensor,
                           ArrayRef<Expr> expected);
@@ -49,4 +48,4 @@ bool isScalarOpSupported(Operation *op);
 
 } // namespace mlir::partita
 
-#endif // PARTITA_LIB_DIALECT_PARTITA_IR_VERIFICATION_H
+#endif // PARTITA_DIALECT_PARTITA_IR_VERIFICATION_H

@@ -5,15 +5,14 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Conversion/PartitaToKernel/Frozen.h"
-#include "Conversion/PartitaToKernel/Passes.h"
-#include "Dialect/Partita/Transforms/TensorBuilder.h"
+#include "Transforms/Frozen.h"
+#include "Transforms/Passes.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
-#include "llvm/ADT/TypeSwitch.h"
+#include "partita/Dialect/Partita/IR/TensorBuilder.h"
 
 namespace mlir::partita {
 #define GEN_PASS_DEF_CHANNELSLASTPASS
-#include "Conversion/PartitaToKernel/Passes.h.inc"
+#include "Transforms/Passes.h.inc"
 } // namespace mlir::partita
 
 using namespace mlir;
@@ -25,16 +24,12 @@ static int64_t getRank(Value tensor) {
   return cast<ShapedType>(tensor.getType()).getRank();
 }
 
-/// The permutation that moves `dim` to the end.
 static SmallVector<int64_t> getOrder(Value tensor, int64_t dim = kChannelDim) {
-  auto order = llvm::to_vector(llvm::seq(getRank(tensor)));
-  std::rotate(order.begin() + dim, order.begin() + dim + 1, order.end());
-  return order;
+  return getOrderWithDimLast(tensor, dim);
 }
 
 static Type getInterleavedType(Value image) {
-  return withSizes(image.getType(),
-                   applyPermutation(getSizes(image), getOrder(image)));
+  return getTypeWithDimLast(image, kChannelDim);
 }
 
 /// With fewer features in a group, the product's columns would not fill a
@@ -58,18 +53,10 @@ public:
 
 private:
   Value build(ConvolutionOp op);
-  Value build(ReshapeOp op);
-  Value build(ReduceOp op);
-  Value build(ConcatOp op);
   Value build(StructuredOp op);
-  template <typename OpTy>
-  Value buildSpaced(OpTy op);
-  Value buildPointwise(Operation *op);
+  Value build(Operation *op);
   Value buildWindows(ConvolutionOp op);
 
-  /// A copy of `op` whose result, and operands of the same rank, have their
-  /// channels last.
-  Operation *cloneInterleaved(Operation *op);
   Value getInterleaved(Value image);
   /// A view of the interleaved form of `image`, in the original order.
   Value getPlanarView(Value image);
@@ -94,18 +81,6 @@ Value Interleaver::getInterleaved(Value image) {
 Value Interleaver::getPlanarView(Value image) {
   return at(image).transpose(interleaved.at(image),
                              invertPermutationVector(getOrder(image)));
-}
-
-Operation *Interleaver::cloneInterleaved(Operation *op) {
-  Value result = op->getResult(0);
-  auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
-    return getRank(operand) == getRank(result) ? getInterleaved(operand)
-                                               : operand;
-  });
-  Operation *clone = builder.clone(*op);
-  clone->setOperands(operands);
-  clone->getResult(0).setType(getInterleavedType(result));
-  return clone;
 }
 
 /// A view of shape `[group, batch, pixels..., window..., channels]`.
@@ -158,44 +133,8 @@ Value Interleaver::build(ConvolutionOp op) {
     filter = schedule::FrozenOp::create(builder, op.getLoc(), filter);
   Value features = b.matmul(windows, b.transpose(filter, {0, 2, 1}),
                             op.getType().getElementType());
-  features.getDefiningOp()->setDiscardableAttr(kFilterAttrName,
-                                               builder.getUnitAttr());
+  features.getDefiningOp<MatmulOp>().setRhsIsFilter(true);
   return b.reshape(b.transpose(features, {1, 0, 2}), sizes);
-}
-
-Value Interleaver::build(ReshapeOp op) {
-  SmallVector<Expr> before = getSizes(op.getInput()), after = getSizes(op);
-  if (after.size() <= kChannelDim ||
-      !llvm::equal(ArrayRef(before).take_front(kChannelDim + 1),
-                   ArrayRef(after).take_front(kChannelDim + 1)))
-    return {};
-  return at(op).reshape(getInterleaved(op.getInput()),
-                        getSizes(getInterleavedType(op)));
-}
-
-Value Interleaver::build(ReduceOp op) {
-  if (llvm::any_of(op.getDims(),
-                   [](int64_t dim) { return dim <= kChannelDim; }))
-    return {};
-  return ReduceOp::create(
-      builder, op.getLoc(), getInterleavedType(op), op.getCombiner(),
-      getInterleaved(op.getInput()),
-      llvm::map_to_vector(op.getDims(), [](int64_t dim) { return dim - 1; }));
-}
-
-Value Interleaver::build(ConcatOp op) {
-  auto clone = cast<ConcatOp>(cloneInterleaved(op));
-  clone.setDim(invertPermutationVector(getOrder(op))[op.getDim()]);
-  return clone;
-}
-
-template <typename OpTy>
-Value Interleaver::buildSpaced(OpTy op) {
-  auto clone = cast<OpTy>(cloneInterleaved(op));
-  clone.setStartsAttr(SizesAttr::get(
-      op.getContext(), applyPermutation(op.getStarts(), getOrder(op))));
-  clone.setSteps(applyPermutation(op.getSteps(), getOrder(op)));
-  return clone;
 }
 
 /// Pooling windows and depthwise convolutions.
@@ -236,10 +175,17 @@ Value Interleaver::build(StructuredOp op) {
   return clone;
 }
 
-Value Interleaver::buildPointwise(Operation *op) {
-  if (!op->hasTrait<Pointwise>() && !isa<MaterializeOp, place::TransferOp>(op))
-    return {};
-  return cloneInterleaved(op)->getResult(0);
+Value Interleaver::build(Operation *op) {
+  if (auto convolution = dyn_cast<ConvolutionOp>(op))
+    return build(convolution);
+  if (auto structured = dyn_cast<StructuredOp>(op))
+    return build(structured);
+  auto moved = [&](Value image) { return getInterleaved(image); };
+  if (op->hasTrait<Pointwise>())
+    return cloneWithDimLast(builder, op, kChannelDim, moved)->getResult(0);
+  auto adaptable = dyn_cast<LayoutOpInterface>(op);
+  return adaptable ? adaptable.buildWithDimLast(builder, kChannelDim, moved)
+                   : Value();
 }
 
 /// One transposition through memory costs less than strided reads in a kernel,
@@ -268,12 +214,7 @@ void Interleaver::visit(Operation *op) {
                     [&](Value value) { return interleaved.contains(value); }))
     return;
   builder.setInsertionPoint(op);
-  Value result =
-      TypeSwitch<Operation *, Value>(op)
-          .Case<ConvolutionOp, ReshapeOp, ReduceOp, ConcatOp, StructuredOp>(
-              [&](auto typed) { return build(typed); })
-          .Case<PadOp, SliceOp>([&](auto typed) { return buildSpaced(typed); })
-          .Default([&](Operation *) { return buildPointwise(op); });
+  Value result = build(op);
   if (!result)
     restoreOperands(op);
   else if (getRank(result) == kChannelDim + 1)

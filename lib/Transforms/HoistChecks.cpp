@@ -5,18 +5,16 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Conversion/PartitaToKernel/Epilogue.h"
-#include "Conversion/PartitaToKernel/GuardUpdates.h"
-#include "Conversion/PartitaToKernel/Passes.h"
-#include "Conversion/PartitaToKernel/Picking.h"
-#include "Dialect/Partita/IR/Verification.h"
-#include "Dialect/Partita/Transforms/TensorBuilder.h"
+#include "Transforms/IndexChecks.h"
+#include "Transforms/Passes.h"
 #include "mlir/IR/PatternMatch.h"
 #include "mlir/Transforms/RegionUtils.h"
+#include "partita/Dialect/Partita/IR/TensorBuilder.h"
+#include "partita/Dialect/Partita/IR/Verification.h"
 
 namespace mlir::partita {
 #define GEN_PASS_DEF_HOISTCHECKSPASS
-#include "Conversion/PartitaToKernel/Passes.h.inc"
+#include "Transforms/Passes.h.inc"
 } // namespace mlir::partita
 
 using namespace mlir;
@@ -54,10 +52,10 @@ private:
 
 void Hoister::findEarlyValues() {
   for (Operation &op : func.getOps()) {
-    if (!op.hasTrait<Pointwise>() &&
-        !isa<BroadcastOp, ConcatOp, ConstantOp, FullOp, IotaOp, PadOp, ReadOp,
-             ReshapeOp, SizeOp, SliceOp, TransposeOp, WeightOp,
-             place::TransferOp>(op))
+    bool isSource = op.getNumOperands() == 0 && op.getNumResults() == 1 &&
+                    !getReduction(&op);
+    if (!isSource && !op.hasTrait<Pointwise>() &&
+        !op.hasTrait<MovesElements>() && !isa<place::TransferOp>(op))
       continue;
     Value result = op.getResult(0);
     if (llvm::all_of(op.getOperands(), [&](Value x) { return isEarly(x); }) &&
@@ -116,8 +114,8 @@ struct HoistChecks final : partita::impl::HoistChecksPassBase<HoistChecks> {
     func::FuncOp func = getOperation();
     if (failed(place::verifyPlaced(func)))
       return signalPassFailure();
-    auto first = llvm::find_if(func.front(),
-                               [](Operation &op) { return isProduct(&op); });
+    auto first = llvm::find_if(
+        func.front(), [](Operation &op) { return op.hasTrait<IsProduct>(); });
     if (first != func.front().end())
       Hoister(func, &*first).run();
   }

@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef PARTITA_LIB_SUPPORT_BOUNDS_H
-#define PARTITA_LIB_SUPPORT_BOUNDS_H
+#ifndef PARTITA_SUPPORT_BOUNDS_H
+#define PARTITA_SUPPORT_BOUNDS_H
 
 #include "partita/Support/Expr.h"
 #include "llvm/ADT/DenseMap.h"
@@ -83,4 +83,4 @@ private:
 
 } // namespace mlir::partita
 
-#endif // PARTITA_LIB_SUPPORT_BOUNDS_H
+#endif // PARTITA_SUPPORT_BOUNDS_H

@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef PARTITA_LIB_CONVERSION_PARTITATOKERNEL_FROZEN_H
-#define PARTITA_LIB_CONVERSION_PARTITATOKERNEL_FROZEN_H
+#ifndef PARTITA_LIB_TRANSFORMS_FROZEN_H
+#define PARTITA_LIB_TRANSFORMS_FROZEN_H
 
 #include "Dialect/Schedule/IR/Schedule.h"
 #include "partita/Dialect/Partita/IR/Partita.h"
@@ -32,4 +32,4 @@ inline bool isFrozen(Value value) {
 
 } // namespace mlir::partita
 
-#endif // PARTITA_LIB_CONVERSION_PARTITATOKERNEL_FROZEN_H
+#endif // PARTITA_LIB_TRANSFORMS_FROZEN_H

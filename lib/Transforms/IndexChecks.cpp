@@ -1,13 +1,13 @@
-//===- Picking.cpp - Products with matrices chosen by data ----------------===//
+//===- IndexChecks.cpp - Checks indices apart from their use --------------===//
 //
 // Part of Partita, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#include "Conversion/PartitaToKernel/Picking.h"
+#include "Transforms/IndexChecks.h"
 
-#include "Dialect/Partita/Transforms/TensorBuilder.h"
+#include "partita/Dialect/Partita/IR/TensorBuilder.h"
 
 using namespace mlir;
 using namespace mlir::partita;
@@ -78,4 +78,52 @@ void partita::checkPickedIndices(Block &block) {
       if (followed == GatherOp::kIndexed)
         checkIndex(*index++, dim, size);
   }
+}
+
+Value partita::getDistinctIndices(Value index, const Bounds &bounds) {
+  auto broadcast = index.getDefiningOp<BroadcastOp>();
+  // An index that is broadcast to nothing is not used, and may be anything.
+  return broadcast && bounds.getInterval(product(getSizes(index))).lower > 0
+             ? broadcast.getInput()
+             : index;
+}
+
+MutableOperandRange partita::getIndices(Operation *op) {
+  auto gather = dyn_cast<GatherOp>(op);
+  return gather ? gather.getIndicesMutable()
+                : cast<ScatterOp>(op).getIndicesMutable();
+}
+
+void partita::checkApart(
+    Operation *op, const Bounds &bounds,
+    function_ref<Value(Value index, size_t dim, const Expr &size)> check) {
+  auto gather = dyn_cast<GatherOp>(op);
+  Value indexed = gather ? Value(gather.getSource()) : op->getResult(0);
+  ArrayRef<int64_t> follows =
+      gather ? gather.getFollows() : cast<ScatterOp>(op).getFollows();
+  OpBuilder builder(op);
+  TensorBuilder b(builder, op->getLoc());
+  OpOperand *operand = getIndices(op).begin();
+  for (auto [dim, size, followed] :
+       llvm::enumerate(getSizes(indexed), follows)) {
+    if (followed != GatherOp::kIndexed)
+      continue;
+    Value old = operand->get(), distinct = getDistinctIndices(old, bounds);
+    Value index = check(distinct, dim, size);
+    if (distinct != old)
+      index = b.broadcast(index, old.getDefiningOp<BroadcastOp>().getDims(),
+                          getSizes(old));
+    operand++->set(index);
+  }
+  if (gather)
+    gather.setIndicesChecked(true);
+  else
+    cast<ScatterOp>(op).setIndicesChecked(true);
+}
+
+bool partita::checksIndices(Operation *op) {
+  if (auto gather = dyn_cast<GatherOp>(op))
+    return !gather.getIndicesChecked() && !picksMatrices(op);
+  auto scatter = dyn_cast<ScatterOp>(op);
+  return scatter && !scatter.getIndicesChecked();
 }

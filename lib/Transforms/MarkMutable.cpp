@@ -5,12 +5,12 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Conversion/PartitaToKernel/Passes.h"
+#include "Transforms/Passes.h"
 #include "partita/Dialect/Partita/IR/Partita.h"
 
 namespace mlir::partita {
 #define GEN_PASS_DEF_MARKMUTABLEPASS
-#include "Conversion/PartitaToKernel/Passes.h.inc"
+#include "Transforms/Passes.h.inc"
 } // namespace mlir::partita
 
 using namespace mlir;

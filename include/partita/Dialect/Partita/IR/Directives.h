@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef PARTITA_LIB_DIALECT_PARTITA_IR_DIRECTIVES_H
-#define PARTITA_LIB_DIALECT_PARTITA_IR_DIRECTIVES_H
+#ifndef PARTITA_DIALECT_PARTITA_IR_DIRECTIVES_H
+#define PARTITA_DIALECT_PARTITA_IR_DIRECTIVES_H
 
 #include "partita/Dialect/Partita/IR/PartitaAttrs.h"
 
@@ -31,4 +31,4 @@ void printUniformTypes(AsmPrinter &printer, Operation *op, Type lhs, Type rhs,
 
 } // namespace mlir::partita
 
-#endif // PARTITA_LIB_DIALECT_PARTITA_IR_DIRECTIVES_H
+#endif // PARTITA_DIALECT_PARTITA_IR_DIRECTIVES_H

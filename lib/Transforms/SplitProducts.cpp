@@ -5,15 +5,15 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Conversion/PartitaToKernel/Passes.h"
-#include "Dialect/Partita/Transforms/TensorBuilder.h"
+#include "Transforms/Passes.h"
 #include "partita/Dialect/Partita/IR/Partita.h"
+#include "partita/Dialect/Partita/IR/TensorBuilder.h"
 
 #include <numeric>
 
 namespace mlir::partita {
 #define GEN_PASS_DEF_SPLITPRODUCTSPASS
-#include "Conversion/PartitaToKernel/Passes.h.inc"
+#include "Transforms/Passes.h.inc"
 } // namespace mlir::partita
 
 using namespace mlir;

@@ -5,22 +5,13 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef PARTITA_LIB_CONVERSION_PARTITATOKERNEL_INDEXSPACE_H
-#define PARTITA_LIB_CONVERSION_PARTITATOKERNEL_INDEXSPACE_H
+#ifndef PARTITA_DIALECT_PARTITA_IR_INDEXSPACE_H
+#define PARTITA_DIALECT_PARTITA_IR_INDEXSPACE_H
 
-#include "Support/Bounds.h"
 #include "partita/Dialect/Partita/IR/Partita.h"
+#include "partita/Support/Bounds.h"
 
 namespace mlir::partita {
-
-/// A position in a tensor, as expressions over a kernel's variables.
-using Index = SmallVector<Expr>;
-
-/// An element of an operand, which exists only where no condition is negative.
-struct OperandIndex {
-  Index index;
-  SmallVector<Expr> conditions;
-};
 
 /// The variables of one kernel.
 class IndexSpace {
@@ -28,7 +19,6 @@ public:
   explicit IndexSpace(Bounds symbols) : bounds(std::move(symbols)) {}
 
   const Bounds &getBounds() const { return bounds; }
-  unsigned getNumVariables() const { return count; }
 
   /// Adds a variable for each extent. One that can only be 0 is given as 0.
   Index addLoops(ArrayRef<Expr> extents);
@@ -41,9 +31,11 @@ public:
   Index reshape(ArrayRef<Expr> index, ArrayRef<Expr> from,
                 ArrayRef<Expr> to) const;
 
-  /// The element of an operand that an element of the result is made from, for
-  /// elementwise ops and shape ops.
-  OperandIndex getOperandIndex(OpOperand &operand, ArrayRef<Expr> index) const;
+  /// An access at an index that no other op shares, for an op that picks its
+  /// elements in its own way.
+  Access accessAnywhere(Value tensor, bool isRepeated) {
+    return Access::at(addLoops(getSizes(tensor)), isRepeated);
+  }
 
   /// Adds `condition >= 0` to the access, unless it always holds.
   void require(OperandIndex &access, const Expr &condition) const;
@@ -53,15 +45,6 @@ private:
   unsigned count = 0;
 };
 
-/// The extents of the loops over which `op` combines elements; none if it is
-/// not a reduction.
-std::optional<SmallVector<Expr>> getReductionExtents(Operation *op);
-
-/// The element of an input of a reduce or structured op, at an index of the
-/// result and one of the reduction loops.
-Index getInputIndex(OpOperand &input, ArrayRef<Expr> index,
-                    ArrayRef<Expr> reduction);
-
 } // namespace mlir::partita
 
-#endif // PARTITA_LIB_CONVERSION_PARTITATOKERNEL_INDEXSPACE_H
+#endif // PARTITA_DIALECT_PARTITA_IR_INDEXSPACE_H
