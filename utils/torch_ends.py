@@ -21,7 +21,7 @@ SAMPLE = [
 
 def installed(version: str) -> Path:
     """A folder with that PyTorch and what it depends on. All else comes from `.venv`."""
-    folder = ROOT / "build-torch" / version
+    folder = ROOT / "build-torch" / version / "site-packages"
     if not (stamp := folder / "partita-installed").exists():
         print(f"Installing PyTorch {version} into {folder}", flush=True)
         pip = [sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--upgrade"]

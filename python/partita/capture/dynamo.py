@@ -234,6 +234,20 @@ def fakes_on(device: torch.device | None) -> Iterator[None]:
         fake_device.reset(token)
 
 
+@contextlib.contextmanager
+def marked_as_compiling() -> Iterator[None]:
+    """Makes `torch.compiler.is_compiling` true. Newer releases keep that for each thread."""
+    if not hasattr(torch.compiler, "_is_compiling_flag"):
+        with torch.compiler._compile_session_context():
+            yield
+        return
+    before, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
+    try:
+        yield
+    finally:
+        torch.compiler._is_compiling_flag = before
+
+
 def expect_size_to_vary(tensor: torch.Tensor, dim: int) -> None:
     """Makes the size a symbol from the first graph on, and adds no guard."""
     _mark_dimensions(tensor, {dim})

@@ -78,7 +78,7 @@ _TORCH_MODES: tuple[str, ...] = (
 )
 _TORCH_MODES += ("_log_api_usage_once",)
 _CHECKPOINT_OPTIONS = {"use_reentrant", "preserve_rng_state", "determinism_check", "debug"}
-_CHECKPOINT_OPTIONS |= {"early_stop"}
+_CHECKPOINT_OPTIONS |= {"early_stop", "respect_saved_tensors_hooks"}
 
 
 class _Role(Enum):
@@ -203,7 +203,7 @@ class Observer:
 
     def _check_native(self, function: Any, key: tuple[Any, str], caller: str) -> None:
         owner, name = key
-        if function is id and (caller.startswith(_STANDARD) or "-packages" in caller):
+        if function is id and (caller.startswith((*_STANDARD, _TORCH)) or "-packages" in caller):
             return  # Libraries use it to find what they have already visited.
         if isinstance(owner, type) and function.__self__ is not None:
             bases = (*owner.__mro__, *type(owner).__mro__)

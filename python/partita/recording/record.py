@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch._C._dynamo.guards import TensorGuards
 
 from partita.capture import context
+from partita.capture.dynamo import marked_as_compiling
 from partita.errors import is_the_models_own
 from partita.recording.arguments import Arguments, is_ordinary
 from partita.recording.observer import Observer
@@ -170,14 +171,13 @@ def _stand_ins(recorder: Recorder) -> Iterator[Any]:
 @contextlib.contextmanager
 def _as_compiling(observer: Observer) -> Iterator[None]:
     """Libraries then take the way that they take for Dynamo, with no branch on data."""
-    was_compiling, has_gradients = torch.compiler._is_compiling_flag, torch.is_grad_enabled()
+    has_gradients = torch.is_grad_enabled()
     recording = context.recording.set(True)
     checkpoints = context.checkpoint_handler.set(observer.checkpoint)
-    torch.compiler._is_compiling_flag = True
     try:
-        yield
+        with marked_as_compiling():
+            yield
     finally:
-        torch.compiler._is_compiling_flag = was_compiling
         context.checkpoint_handler.reset(checkpoints)
         context.recording.reset(recording)
         has_changed = torch.is_grad_enabled() != has_gradients
