@@ -16,6 +16,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils._sympy import functions
 from torch.utils._sympy.numbers import int_oo
 
+from partita.capture import dynamo
 from partita.capture.strides import extent
 from partita.importer.sizes import evaluator
 from partita.recording.encoding import Tree, decode, encode, refuse
@@ -205,7 +206,7 @@ class Symbols:
 
     def fake(self, kind: TensorType) -> Tensor:
         shape, strides, dtype, device, offset = (decode(part, self.leaves) for part in kind)
-        with self.mode:
+        with self.mode, dynamo.fakes_on(None):
             if kind.offset == 0:
                 return torch.empty_strided(shape, strides, dtype=dtype, device=device)
             with self.env.suppress_guards():
