@@ -115,6 +115,8 @@ def test_weights_are_repacked_by_default_where_that_pays_and_fits(monkeypatch):
     with pytest.raises(partita.Error, match="limit"):
         copies(limited, 600)
     assert copies(limited, 32) == 1
+    steady = new()
+    assert [copies(steady, rows) for rows in (32, 1) * 4] == [2] * 8
     changing = new()
     for expected in (2, 2, 2, 1):
         assert copies(changing, 32) == expected

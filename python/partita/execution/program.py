@@ -128,6 +128,7 @@ class TensorProgram:
         }
         places = {name: place for place, name in enumerate(function.weights)}
         self._weight_places = [places[name] for name in self.weights]
+        self._written_places = [places[n] for n, x in self.weights.items() if x.is_written]
         self.output_devices = [output.torch_devices[0] for output in self.outputs]
         gpus = program.used_devices if options.target == "cuda" else ()
         self._gpus = [(logical, options.physical(logical)) for logical in gpus]
@@ -163,12 +164,13 @@ class TensorProgram:
 
     def _identify(self, weights: Sequence[Tensor]) -> object:
         """Differs whenever the weights have to be bound again."""
+        for place in self._written_places:
+            # This tells a program that has repacked them that they change.
+            for part in stored_tensors(weights[place]):
+                part.data_ptr()
         if self._is_frozen or self._options.tensor_parallel > 1:
             weights = [part for weight in weights for part in stored_tensors(weight)]
-        if self._is_frozen:
-            return list(map(address, weights)), fingerprint(weights)
-        # This also tells a frozen model with the same weights that they may have been written.
-        return list(map(Tensor.data_ptr, weights))
+        return list(map(address, weights)), self._is_frozen and fingerprint(weights)
 
     def _bind_weights(self, frame: _Frame, weights: Sequence[Tensor]) -> list[_Copy]:
         frame.weight_identities = frame.frozen_copies = None

@@ -18,7 +18,7 @@ from partita.options import Options
 aten = torch.ops.aten
 
 # Fewer rows are bound by bandwidth, and smaller weights are read from the caches either way.
-_LEAST_ROWS, _LEAST_BYTES = 32, 32 << 20
+_LEAST_ROWS, _LEAST_BYTES = 16, 32 << 20
 _SHARE_OF_MEMORY = 1 / 4
 
 
