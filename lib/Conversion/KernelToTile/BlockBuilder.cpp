@@ -7,6 +7,7 @@
 
 #include "Conversion/KernelToTile/BlockBuilder.h"
 
+#include "Conversion/KernelCommon/ExprEmitter.h"
 #include "Dialect/Kernel/IR/Access.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -98,54 +99,36 @@ Type BlockBuilder::getNarrowestType(const Expr &expr) {
              : getI64Type();
 }
 
-/// A sum or product may wrap around on the way to a result that fits. Where it
-/// cannot, saying so lets LLVM move constants into addresses.
-template <typename Op>
-Value BlockBuilder::emitArithmetic(Value lhs, Value rhs, const Expr &result) {
-  std::array<Value, 2> operands = {lhs, rhs};
-  unify(operands);
-  bool fits = getNarrowestType(result).isInteger(32);
-  return createOrFold<Op>(operands[0], operands[1],
-                          fits ? arith::IntegerOverflowFlags::nsw
-                               : arith::IntegerOverflowFlags::none);
-}
+class BlockBuilder::Emitter final : public lowering::ExprEmitter {
+public:
+  explicit Emitter(BlockBuilder &b) : ExprEmitter(b), b(b) {}
 
-Value BlockBuilder::emitAtom(const Expr::Atom &atom) {
-  if (atom.kind == Kind::Symbol)
-    return symbols[atom.name];
-  if (atom.kind == Kind::Variable)
-    return variables[atom.position].value;
-
-  Type type = getNarrowestType(atom.lhs).isInteger(32)
-                  ? getNarrowestType(atom.rhs)
-                  : getI64Type();
-  Value lhs = emit(atom.lhs, type), rhs = emit(atom.rhs, type);
-  if (atom.kind == Kind::Min)
-    return apply<arith::MinSIOp>(lhs, rhs);
-  if (atom.kind == Kind::Max)
-    return apply<arith::MaxSIOp>(lhs, rhs);
-  // With an empty extent, the quotient is not used but is still computed.
-  if (bounds.getInterval(atom.rhs).lower < 1)
-    rhs = apply<arith::MaxSIOp>(rhs, constant(1, type));
-  return bounds.isNonNegative(atom.lhs) ? apply<arith::DivUIOp>(lhs, rhs)
-                                        : apply<arith::FloorDivSIOp>(lhs, rhs);
-}
-
-Value BlockBuilder::emitTerm(const Expr::Term &term, Type type) {
-  Value value = arith::ConstantIntOp::create(
-      *this, type,
-      llvm::SignExtend64(term.coefficient, type.getIntOrFloatBitWidth()));
-  Expr product = term.coefficient;
-  for (const Expr::AtomRef &atom : term.factors) {
-    bool isExact = getNarrowestType(product).isInteger(32) &&
-                   getNarrowestType(Expr(atom)).isInteger(32);
-    product = product * Expr(atom);
-    Value factor = convert(emitAtom(*atom), type);
-    value = isExact ? emitArithmetic<arith::MulIOp>(factor, value, product)
-                    : apply<arith::MulIOp>(factor, value);
+private:
+  void unify(MutableArrayRef<Value> values) override { b.unify(values); }
+  const Bounds &getBounds() const override { return b.bounds; }
+  Value getLeaf(const Expr::Atom &atom) override {
+    return atom.kind == Kind::Symbol ? b.symbols[atom.name]
+                                     : b.variables[atom.position].value;
   }
-  return value;
-}
+  /// What all threads agree on comes last: that is what changes in a loop.
+  unsigned getGroup(const Expr &term) const override {
+    return (b.getAxes(term).to_ulong() + kNumGroups - 1) % kNumGroups;
+  }
+  Type chooseType(ArrayRef<Expr> exprs, Type wanted) const override {
+    bool isNarrow =
+        (wanted && wanted.isInteger(32)) ||
+        llvm::all_of(exprs, [&](const Expr &expr) { return neverWraps(expr); });
+    return isNarrow ? b.getI32Type() : b.getI64Type();
+  }
+  bool neverWraps(const Expr &expr) const override {
+    return b.getNarrowestType(expr).isInteger(32);
+  }
+  Value convert(Value value, Type integer) override {
+    return b.convert(value, integer);
+  }
+
+  BlockBuilder &b;
+};
 
 Value BlockBuilder::emit(const Expr &expr) {
   Expr simple = bounds.simplify(expr);
@@ -153,34 +136,7 @@ Value BlockBuilder::emit(const Expr &expr) {
 }
 
 Value BlockBuilder::emit(const Expr &expr, Type integer) {
-  // Terms are summed by the axes that they depend on, so that each sum is as
-  // small a tile as it can be. What all threads agree on comes last: that is
-  // what changes in a loop.
-  Expr simple = bounds.simplify(expr);
-  std::array<Expr, 4> groups;
-  for (const Expr::Term &term : simple.getTerms()) {
-    Expr &group = groups[(getAxes(Expr(term)).to_ulong() + 3) % 4];
-    group = group + Expr(term);
-  }
-
-  Value sum = constant(0, integer);
-  Expr summed;
-  auto add = [&](Value &to, Expr &toExpr, Value value, const Expr &valueExpr) {
-    bool isExact = getNarrowestType(toExpr).isInteger(32) &&
-                   getNarrowestType(valueExpr).isInteger(32);
-    toExpr = toExpr + valueExpr;
-    to = isExact ? emitArithmetic<arith::AddIOp>(value, to, toExpr)
-                 : apply<arith::AddIOp>(value, to);
-  };
-  for (const Expr &group : groups) {
-    Type type = integer.isInteger(32) ? integer : getNarrowestType(group);
-    Value part = constant(0, type);
-    Expr partExpr;
-    for (const Expr::Term &term : group.getTerms())
-      add(part, partExpr, emitTerm(term, type), Expr(term));
-    add(sum, summed, convert(part, integer), group);
-  }
-  return sum;
+  return Emitter(*this).emit(bounds.simplify(expr), integer);
 }
 
 Value BlockBuilder::emitComparison(arith::CmpIPredicate predicate,

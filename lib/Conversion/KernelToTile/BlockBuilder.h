@@ -126,6 +126,7 @@ public:
   int64_t getTotalRunLength() const;
 
 private:
+  class Emitter;
   struct Variable {
     Value value;
     Axes withinRuns;
@@ -133,10 +134,6 @@ private:
 
   Type getNarrowestType(const Expr &expr);
   Axes getAxes(const Expr &expr) const;
-  Value emitAtom(const Expr::Atom &atom);
-  Value emitTerm(const Expr::Term &term, Type type);
-  template <typename Op>
-  Value emitArithmetic(Value lhs, Value rhs, const Expr &result);
 
   gpu::GPUFuncOp target;
   bool warpgroups;

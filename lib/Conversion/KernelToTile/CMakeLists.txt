@@ -1,9 +1,7 @@
 partita_tablegen(Passes.td Passes.h.inc "-gen-pass-decls -name KernelToTile")
 
 add_partita_library(PartitaKernelToTile
-  Attention.cpp
   BlockBuilder.cpp
-  Chain.cpp
   Coalescing.cpp
   KernelToTile.cpp
   Map.cpp
@@ -13,7 +11,8 @@ add_partita_library(PartitaKernelToTile
   QuantizedMatmul.cpp
   Rows.cpp
   Staging.cpp
+  Sweep.cpp
   Visibility.cpp
   Window.cpp
-  LINK_LIBS PartitaKernelDialect PartitaTileDialect MLIRGPUDialect
+  LINK_LIBS PartitaKernelCommon PartitaTileDialect MLIRGPUDialect
   MLIRLLVMDialect MLIRPass MLIRSCFDialect)

@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Conversion/KernelCommon/Remarks.h"
 #include "Conversion/KernelToTile/Passes.h"
 #include "Conversion/KernelToTile/Roots.h"
 #include "Dialect/Kernel/IR/Access.h"
@@ -286,6 +287,8 @@ struct ConvertKernelToTile final
       for (Block *member : source.getMembers())
         if (failed(verifyBuildable(member)))
           return signalPassFailure();
+    llvm::for_each(sources, lowering::remarkSlowDecoding);
+
     std::vector<std::vector<Variant>> variants(sources.size());
     parallelFor(&getContext(), 0, sources.size(), [&](size_t at) {
       variants[at] = buildVariants(sources[at], hasWarpgroups);

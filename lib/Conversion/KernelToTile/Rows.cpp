@@ -17,22 +17,6 @@ using namespace mlir;
 using namespace mlir::partita;
 using namespace mlir::partita::tile;
 
-static arith::AtomicRMWKind getKind(Combiner combiner, Type type) {
-  using Kind = arith::AtomicRMWKind;
-  bool isFloat = isa<FloatType>(type);
-  switch (combiner) {
-  case Combiner::Sum:
-    return isFloat ? Kind::addf : Kind::addi;
-  case Combiner::Prod:
-    return isFloat ? Kind::mulf : Kind::muli;
-  case Combiner::Max:
-    return isFloat ? Kind::maximumf : Kind::maxs;
-  case Combiner::Min:
-    return isFloat ? Kind::minimumf : Kind::mins;
-  }
-  llvm_unreachable("unknown combiner");
-}
-
 static Expr getLength(Region &pass) {
   return product(kernel::getIndexExtents(pass));
 }
@@ -128,9 +112,10 @@ private:
 
   Value buildReduce(kernel::ReduceOp reduce) {
     Region &region = reduce.getRegion();
-    arith::AtomicRMWKind kind = getKind(reduce.getCombiner(), reduce.getType());
+    arith::AtomicRMWKind kind =
+        lowering::getReductionKind(reduce.getCombiner(), reduce.getType());
     Value identity =
-        arith::getIdentityValue(kind, reduce.getType(), b, b.getLoc());
+        lowering::getIdentity(b, reduce.getCombiner(), reduce.getType());
     auto addStep = [&](const Expr &step,
                        ValueRange partial) -> SmallVector<Value> {
       Window window = openStep(reduce, step);
@@ -145,7 +130,8 @@ private:
 
   void buildScan(kernel::ScanOp scan) {
     Type type = kernel::getYieldedValue(scan.getElement()).getType();
-    arith::AtomicRMWKind kind = getKind(scan.getCombiner(), type);
+    arith::AtomicRMWKind kind =
+        lowering::getReductionKind(scan.getCombiner(), type);
     auto scanStep = [&](const Expr &step,
                         ValueRange before) -> SmallVector<Value> {
       // Elements beyond the end come after all that count, so may be anything.
@@ -157,7 +143,7 @@ private:
           ReduceOp::create(b, kind, elements, kColumnAxis, IntegerAttr());
       return {combine(kind, before[0], total)};
     };
-    Value identity = arith::getIdentityValue(kind, type, b, b.getLoc());
+    Value identity = lowering::getIdentity(b, scan.getCombiner(), type);
     b.loop(getNumSteps(scan.getElement()),
            b.expand(identity, {tiling.shape.row, 1}, tiling.layout), scanStep);
   }

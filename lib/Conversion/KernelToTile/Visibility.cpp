@@ -5,67 +5,32 @@
 //
 //===----------------------------------------------------------------------===//
 //
-// Padding, sliding windows, packed documents and the unfilled part of a cache
-// all hide keys at the ends of a block's range. A block looks at the mask from
-// both ends until it sees something, so a mask that hides nothing costs it one
-// look.
+// Causal masks and windows give a block its range by arithmetic. Padding,
+// packed documents and the unfilled part of a cache hide keys at the ends of
+// that. A block looks at such a mask from both ends until it sees something, so
+// one that hides nothing costs it one look.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Conversion/KernelToTile/Visibility.h"
 
 #include "Conversion/KernelToTile/Window.h"
-#include "Dialect/Kernel/IR/Access.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::partita;
 using namespace mlir::partita::tile;
 
-/// Returns the values that hide a score whatever its product is: booleans when
-/// they are false, and floats when they are minus infinity.
-static SmallVector<Value> findMasks(Region &region) {
-  Value dot = region.getArguments().back();
-  Value score = kernel::getYieldedValue(region);
-  if (isa<kernel::ChainOp>(region.getParentOp())) {
-    auto weight = score.getDefiningOp<math::ExpOp>();
-    auto shifted =
-        weight ? weight.getOperand().getDefiningOp<arith::SubFOp>() : nullptr;
-    if (!shifted)
-      return {};
-    score = shifted.getLhs();
-  }
-
-  SmallVector<Value> masks;
-  while (true) {
-    auto select = score.getDefiningOp<arith::SelectOp>();
-    auto add = score.getDefiningOp<arith::AddFOp>();
-    Value mask;
-    if (select && matchPattern(select.getFalseValue(), m_NegInfFloat()))
-      std::tie(mask, score) =
-          std::pair(select.getCondition(), select.getTrueValue());
-    else if (add)
-      std::tie(mask, score) = std::pair(add.getRhs(), add.getLhs());
-    if (!mask || kernel::dependsOn(mask, dot))
-      return masks;
-    masks.push_back(mask);
-  }
-}
-
 /// Returns a tile of i32 that is 1 where a score may be seen, and elsewhere 0.
 static Value evaluateMasks(BlockBuilder &b, Region &region,
-                           ArrayRef<Value> masks, const Tiling &tiling,
-                           ArrayRef<Expr> origin) {
+                           const kernel::Visibility &visibility,
+                           const Tiling &tiling, ArrayRef<Expr> origin) {
   Window window(b, tiling, region, {2, 3}, origin);
-  // What depends on this product is not used, and is erased.
-  window.evaluate(
-      region,
-      b.constant(0, getTileType(tiling.shape, b.getF32Type(), tiling.layout)));
+  for (Operation *op : visibility.maskOps)
+    window.evaluate(*op);
   Value zero = b.constant(0, b.getI32Type());
   Value seen = b.constant(1, b.getI32Type());
-  for (Value mask : masks) {
+  for (Value mask : visibility.masks) {
     Value shows = window.getTile(mask);
     if (isa<FloatType>(mask.getType()))
       shows = arith::CmpFOp::create(b, arith::CmpFPredicate::UNE, shows,
@@ -75,14 +40,10 @@ static Value evaluateMasks(BlockBuilder &b, Region &region,
   return window.fillBeyond(seen, zero);
 }
 
-Steps tile::skipHiddenSteps(BlockBuilder &b, Region &scores,
-                            ArrayRef<Expr> origin, Coord shape,
-                            const Steps &steps, bool isCausal) {
-  SmallVector<Value> masks = findMasks(scores);
-  Expr numSteps = ceilDiv(kernel::getIndexExtents(scores)[3], shape.column);
-  if (masks.size() <= (isCausal ? 1 : 0) || b.getBounds().isAtMost(numSteps, 1))
-    return steps;
-
+static Steps skipMaskedSteps(BlockBuilder &b, Region &scores,
+                             const kernel::Visibility &visibility,
+                             ArrayRef<Expr> origin, Coord shape,
+                             const Steps &steps, const Expr &numSteps) {
   Tiling tiling = Tiling::coalesce(scores, {2, 3}, shape, b.getNumThreads());
   Expr end = steps.limit ? min(steps.first + *steps.limit, numSteps) : numSteps;
   Type i32 = b.getI32Type(), type = b.emit(numSteps).getType();
@@ -93,7 +54,7 @@ Steps tile::skipHiddenSteps(BlockBuilder &b, Region &scores,
   auto look = [&](Value step) {
     SmallVector<Expr> corner(origin);
     corner[3] = b.defineVariable(step, numSteps) * shape.column;
-    return evaluateMasks(b, scores, masks, tiling, corner);
+    return evaluateMasks(b, scores, visibility, tiling, corner);
   };
 
   // The values are the first step, the end, and whether the last look moved
@@ -139,4 +100,29 @@ Steps tile::skipHiddenSteps(BlockBuilder &b, Region &scores,
                                         b.constant(0, type));
   return {b.defineVariable(first, numSteps + 1),
           b.defineVariable(count, numSteps + 1)};
+}
+
+Steps tile::findVisibleSteps(BlockBuilder &b, Region &scores,
+                             const kernel::Visibility &visibility,
+                             ArrayRef<Expr> origin, Coord shape) {
+  const Bounds &bounds = b.getBounds();
+  Expr numSteps = ceilDiv(kernel::getIndexExtents(scores)[3], shape.column);
+  if (bounds.isAtMost(numSteps, 1))
+    return {};
+
+  auto atRow = [&](const Expr &limit, int64_t row) {
+    return kernel::Visibility::at(limit, origin[0], origin[1], origin[2] + row);
+  };
+  Steps steps;
+  if (const std::optional<Expr> &end = visibility.endColumn)
+    steps.limit = ceilDiv(atRow(*end, shape.row - 1), shape.column);
+  if (const std::optional<Expr> &first = visibility.firstColumn) {
+    steps.first =
+        bounds.simplify(floorDiv(max(atRow(*first, 0), 0), shape.column));
+    Expr end = steps.limit ? min(*steps.limit, numSteps) : numSteps;
+    steps.limit = max(end - steps.first, 0);
+  }
+  if (visibility.masks.empty())
+    return steps;
+  return skipMaskedSteps(b, scores, visibility, origin, shape, steps, numSteps);
 }

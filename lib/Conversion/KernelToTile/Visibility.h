@@ -9,6 +9,7 @@
 #define PARTITA_CONVERSION_KERNELTOTILE_VISIBILITY_H
 
 #include "Conversion/KernelToTile/BlockBuilder.h"
+#include "Dialect/Kernel/IR/Visibility.h"
 
 namespace mlir::partita::tile {
 
@@ -19,12 +20,12 @@ struct Steps {
   std::optional<Expr> limit;
 };
 
-/// Drops from both ends of `steps` those in which the mask of `scores` hides
-/// everything. `scores` is an attention's score or a chain's weight, and each
-/// step takes a tile of `shape` from the rows that start at `origin`. With
-/// `isCausal`, the steps allow for one of the region's conditions already.
-Steps skipHiddenSteps(BlockBuilder &b, Region &scores, ArrayRef<Expr> origin,
-                      Coord shape, const Steps &steps, bool isCausal);
+/// Leaves out the steps at both ends in which everything is hidden. `scores` is
+/// an attention's score or a chain's weight, and each step takes a tile of
+/// `shape` from the rows that start at `origin`.
+Steps findVisibleSteps(BlockBuilder &b, Region &scores,
+                       const kernel::Visibility &visibility,
+                       ArrayRef<Expr> origin, Coord shape);
 
 } // namespace mlir::partita::tile
 

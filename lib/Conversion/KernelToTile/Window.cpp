@@ -9,7 +9,6 @@
 
 #include "Dialect/Kernel/IR/Access.h"
 #include "mlir/IR/Matchers.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 #include <numeric>
 
@@ -192,7 +191,49 @@ Access Window::getAccess(kernel::LoadOp load) {
   return getAccess(load, /*isWhole=*/true);
 }
 
-void Window::evaluateElementwise(Operation &op) {
+void Window::emitIndex(kernel::IndexOp op) { indices[op] = getSubscript(op); }
+
+void Window::emitLoad(kernel::LoadOp op) {
+  Access access = getAccess(op, /*isWhole=*/false);
+  Value tile =
+      LoadOp::create(b, access.buffer, access.offsets, access.mask, access.run);
+  values[op] = {tile, access.withinRuns};
+}
+
+void Window::emitDecode(kernel::DecodeOp op) {
+  Access access = getAccess(op, /*isWhole=*/false);
+  Value tile = DecodeOp::create(
+      b, b.withElement(access.offsets.getType(), b.getF32Type()), access.buffer,
+      access.offsets, b.getBuffer(op.getCodebook()), access.mask, access.run);
+  values[op] = {tile, access.withinRuns};
+}
+
+void Window::emitStore(kernel::StoreOp op) {
+  Access access = getAccess(op, /*isWhole=*/true);
+  if (op.getAccumulate())
+    access.run = {1, 1};
+  StoreOp::create(b, getTile(op.getValue()), access.buffer, access.offsets,
+                  access.mask, access.run, op.getAccumulate());
+}
+
+bool Window::emitOnIndices(Operation &op) {
+  if (auto constant = dyn_cast<arith::ConstantIndexOp>(op)) {
+    indices[constant] = constant.value();
+    return true;
+  }
+  auto comparison = dyn_cast<arith::CmpIOp>(op);
+  if (!comparison || !indices.contains(comparison.getLhs()) ||
+      !indices.contains(comparison.getRhs()))
+    return false;
+  values[comparison] =
+      compare(comparison.getPredicate(), getIndex(comparison.getLhs()),
+              getIndex(comparison.getRhs()));
+  return true;
+}
+
+void Window::emitElementwise(Operation &op) {
+  if (emitOnIndices(op))
+    return;
   SmallVector<Value> operands;
   Axes withinRuns;
   for (Value scalar : op.getOperands()) {
@@ -200,20 +241,16 @@ void Window::evaluateElementwise(Operation &op) {
     operands.push_back(operand.value);
     withinRuns |= operand.withinRuns;
   }
-  auto getElementType = [&](Value result) -> Type {
-    return result.getType().isIndex() ? b.getI64Type() : result.getType();
-  };
   if (isa<arith::IndexCastOp, arith::IndexCastUIOp>(op)) {
-    values[op.getResult(0)] = {b.convert(operands[0],
-                                         getElementType(op.getResult(0)),
-                                         isa<arith::IndexCastOp>(op)),
-                               withinRuns};
+    Value result = op.getResult(0);
+    Type type = result.getType().isIndex() ? b.getI64Type() : result.getType();
+    values[result] = {b.convert(operands[0], type, isa<arith::IndexCastOp>(op)),
+                      withinRuns};
     return;
   }
 
   // A masked load gives zero, and LLVM may assume that nothing divides by that.
-  if (isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp,
-          arith::FloorDivSIOp, arith::CeilDivSIOp, arith::CeilDivUIOp>(op)) {
+  if (dividesIntegers(op)) {
     Value &divisor = operands[1];
     Coord shape =
         isTile(divisor.getType()) ? getShape(divisor.getType()) : Coord{1, 1};
@@ -226,54 +263,14 @@ void Window::evaluateElementwise(Operation &op) {
   }
 
   b.unify(operands);
-  Operation *clone = b.clone(op);
-  clone->setOperands(operands);
-  for (auto [scalar, result] :
-       llvm::zip_equal(op.getResults(), clone->getResults())) {
-    if (!operands.empty())
-      result.setType(
-          b.withElement(operands[0].getType(), getElementType(scalar)));
+  for (auto [scalar, result] : llvm::zip_equal(
+           op.getResults(), cloneOnto(b, op, operands, b.getI64Type())))
     values[scalar] = {result, withinRuns};
-  }
 }
 
 void Window::evaluate(Operation &op) {
-  if (op.getNumResults() == 1 && values.contains(op.getResult(0)))
-    return;
-  Location outer = b.getLoc();
-  b.setLoc(op.getLoc());
-  auto comparison = dyn_cast<arith::CmpIOp>(op);
-  if (auto index = dyn_cast<kernel::IndexOp>(op)) {
-    indices[index] = getSubscript(index);
-  } else if (auto constant = dyn_cast<arith::ConstantIndexOp>(op)) {
-    indices[constant] = constant.value();
-  } else if (comparison && indices.contains(comparison.getLhs()) &&
-             indices.contains(comparison.getRhs())) {
-    values[comparison] =
-        compare(comparison.getPredicate(), getIndex(comparison.getLhs()),
-                getIndex(comparison.getRhs()));
-  } else if (auto load = dyn_cast<kernel::LoadOp>(op)) {
-    Access access = getAccess(load, /*isWhole=*/false);
-    Value tile = LoadOp::create(b, access.buffer, access.offsets, access.mask,
-                                access.run);
-    values[load] = {tile, access.withinRuns};
-  } else if (auto decode = dyn_cast<kernel::DecodeOp>(op)) {
-    Access access = getAccess(decode, /*isWhole=*/false);
-    Value tile = DecodeOp::create(
-        b, b.withElement(access.offsets.getType(), b.getF32Type()),
-        access.buffer, access.offsets, b.getBuffer(decode.getCodebook()),
-        access.mask, access.run);
-    values[decode] = {tile, access.withinRuns};
-  } else if (auto store = dyn_cast<kernel::StoreOp>(op)) {
-    Access access = getAccess(store, /*isWhole=*/true);
-    if (store.getAccumulate())
-      access.run = {1, 1};
-    StoreOp::create(b, getTile(store.getValue()), access.buffer, access.offsets,
-                    access.mask, access.run, store.getAccumulate());
-  } else {
-    evaluateElementwise(op);
-  }
-  b.setLoc(outer);
+  if (op.getNumResults() != 1 || !values.contains(op.getResult(0)))
+    dispatch(b, op);
 }
 
 Value Window::evaluate(Region &region, Value argument) {

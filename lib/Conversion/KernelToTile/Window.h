@@ -8,6 +8,7 @@
 #ifndef PARTITA_CONVERSION_KERNELTOTILE_WINDOW_H
 #define PARTITA_CONVERSION_KERNELTOTILE_WINDOW_H
 
+#include "Conversion/KernelCommon/Scalars.h"
 #include "Conversion/KernelToTile/BlockBuilder.h"
 #include "Conversion/KernelToTile/Coalescing.h"
 
@@ -25,7 +26,7 @@ struct Access {
 
 /// A tile's worth of the points of a kernel, at which its scalar ops are
 /// evaluated all at once. Points beyond the extents touch no memory.
-class Window {
+class Window final : lowering::ScalarEvaluator {
 public:
   /// Starts as a single point; `open` gives it rows and columns.
   Window(BlockBuilder &b, const Tiling &tiling) : b(b), tiling(tiling) {}
@@ -90,7 +91,14 @@ private:
   Evaluated compare(arith::CmpIPredicate predicate, Expr lhs, Expr rhs);
   Evaluated getMask(Coord shape, Axes axes = 0b11);
   Evaluated conjoin(Evaluated first, Evaluated second);
-  void evaluateElementwise(Operation &op);
+
+  void emitIndex(kernel::IndexOp op) override;
+  void emitLoad(kernel::LoadOp op) override;
+  void emitDecode(kernel::DecodeOp op) override;
+  void emitStore(kernel::StoreOp op) override;
+  void emitElementwise(Operation &op) override;
+  /// Returns false unless `op` makes or compares indices that are `Expr`s.
+  bool emitOnIndices(Operation &op);
 
   BlockBuilder &b;
   Tiling tiling;

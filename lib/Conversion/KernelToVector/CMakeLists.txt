@@ -1,8 +1,6 @@
 partita_tablegen(Passes.td Passes.h.inc "-gen-pass-decls -name KernelToVector")
 
 add_partita_library(PartitaKernelToVector
-  Attention.cpp
-  Chain.cpp
   Codebook.cpp
   Combine.cpp
   Cost.cpp
@@ -19,10 +17,11 @@ add_partita_library(PartitaKernelToVector
   QuantizedProduct.cpp
   Routines.cpp
   Rows.cpp
+  Sweep.cpp
   LINK_LIBS
   MLIRFuncDialect
   MLIRLLVMDialect
   MLIRPass
   MLIRSCFDialect
   MLIRVectorDialect
-  PartitaKernelDialect)
+  PartitaKernelCommon)

@@ -7,7 +7,7 @@
 
 #include "Conversion/KernelToVector/Combine.h"
 
-#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "Conversion/KernelCommon/Scalars.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
@@ -15,16 +15,10 @@ using namespace mlir::partita;
 using namespace mlir::partita::host;
 
 Value host::getIdentity(LoopBuilder &b, Combiner combiner, Type type) {
-  if (combiner == Combiner::Sum || combiner == Combiner::Prod)
-    return b.constant(type, combiner == Combiner::Prod ? 1 : 0);
-  bool isMax = combiner == Combiner::Max;
-  Type element = getElementTypeOrSelf(type);
-  if (isa<FloatType>(element))
-    return b.constant(type, isMax ? -HUGE_VAL : HUGE_VAL);
-  unsigned bits = element.getIntOrFloatBitWidth();
-  return createScalarOrSplatConstant(b, b.getLoc(), type,
-                                     isMax ? APInt::getSignedMinValue(bits)
-                                           : APInt::getSignedMaxValue(bits));
+  auto vector = dyn_cast<VectorType>(type);
+  return b.spread(
+      lowering::getIdentity(b, combiner, getElementTypeOrSelf(type)),
+      vector ? vector.getNumElements() : 1);
 }
 
 /// `arith.maximumf` also orders zeros by sign, which x86 is slow to do.
@@ -39,21 +33,13 @@ static Value keepExtreme(LoopBuilder &b, arith::CmpFPredicate isBetter,
 
 Value host::combine(LoopBuilder &b, Combiner combiner, Value total,
                     Value element) {
-  bool isFloat = isa<FloatType>(getElementTypeOrSelf(total));
-  switch (combiner) {
-  case Combiner::Sum:
-    return b.add(total, element);
-  case Combiner::Prod:
-    return isFloat ? Value(arith::MulFOp::create(b, total, element))
-                   : arith::MulIOp::create(b, total, element);
-  case Combiner::Max:
-    return isFloat ? keepExtreme(b, arith::CmpFPredicate::OGT, total, element)
-                   : arith::MaxSIOp::create(b, total, element);
-  case Combiner::Min:
-    return isFloat ? keepExtreme(b, arith::CmpFPredicate::OLT, total, element)
-                   : arith::MinSIOp::create(b, total, element);
-  }
-  llvm_unreachable("unknown combiner");
+  arith::AtomicRMWKind kind =
+      lowering::getReductionKind(combiner, getElementTypeOrSelf(total));
+  if (kind == arith::AtomicRMWKind::maximumf)
+    return keepExtreme(b, arith::CmpFPredicate::OGT, total, element);
+  if (kind == arith::AtomicRMWKind::minimumf)
+    return keepExtreme(b, arith::CmpFPredicate::OLT, total, element);
+  return arith::getReductionOp(kind, b, b.getLoc(), total, element);
 }
 
 Value host::combineLanes(LoopBuilder &b, Combiner combiner, Value value) {

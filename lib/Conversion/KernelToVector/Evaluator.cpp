@@ -10,7 +10,6 @@
 #include "Conversion/KernelToVector/Codebook.h"
 #include "Conversion/KernelToVector/Cost.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::partita;
@@ -43,15 +42,6 @@ Value Evaluator::evaluate(Region &region, ArrayRef<Index> indices,
   return result ? b.spread(lookup(result), lanes.width) : Value();
 }
 
-void Evaluator::emit(Operation &op) {
-  llvm::TypeSwitch<Operation *>(&op)
-      .Case([&](kernel::IndexOp index) { bind(index, emitIndex(index)); })
-      .Case([&](kernel::LoadOp load) { bind(load, emitLoad(load)); })
-      .Case([&](kernel::DecodeOp decode) { bind(decode, emitDecode(decode)); })
-      .Case([&](kernel::StoreOp store) { emitStore(store); })
-      .Default([&](Operation *) { emitElementwise(op); });
-}
-
 Value Evaluator::lookup(Value source) {
   if (!source)
     return {};
@@ -65,23 +55,12 @@ Value Evaluator::lookup(Value source) {
 void Evaluator::emitElementwise(Operation &op) {
   Values operands = llvm::map_to_vector(
       op.getOperands(), [&](Value operand) { return lookup(operand); });
-  int64_t width = llvm::any_of(operands, isVector) ? lanes.width : 1;
-  for (Value &operand : operands)
-    operand = b.spread(operand, width);
+  b.unify(operands);
   // An inactive lane holds any value, and a division by zero would trap.
-  if (width > 1 && lanes.mask &&
-      isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp,
-          arith::FloorDivSIOp, arith::CeilDivSIOp, arith::CeilDivUIOp>(op))
+  if (lanes.mask && dividesIntegers(op) && isVector(operands[1]))
     operands[1] =
         b.select(lanes.mask, operands[1], b.constant(operands[1].getType(), 1));
-
-  Operation *clone = b.insert(op.clone());
-  clone->setOperands(operands);
-  for (auto [source, result] :
-       llvm::zip(op.getResults(), clone->getResults())) {
-    result.setType(getLaneType(source.getType(), width));
-    bind(source, result);
-  }
+  values.map(op.getResults(), cloneOnto(b, op, operands, b.getIndexType()));
 }
 
 //===----------------------------------------------------------------------===//
@@ -136,7 +115,7 @@ Index Evaluator::getOffset(kernel::DecodeOp decode) {
   return getEmitter(decode).emitScalar(decode.getExpr());
 }
 
-Value Evaluator::emitIndex(kernel::IndexOp op) {
+Value Evaluator::getIndex(kernel::IndexOp op) {
   ExprEmitter emitter = getEmitter(op);
   if (getKind(op, emitter) == Address::Kind::Uniform)
     return emitter.emitScalar(op.getExpr());
@@ -197,7 +176,7 @@ Value Evaluator::loadLanes(Value buffer, const Address &address, Value mask) {
       b.isAll(mask), [&] { return load({}); }, [&] { return load(mask); })[0];
 }
 
-Value Evaluator::emitLoad(kernel::LoadOp op) {
+Value Evaluator::load(kernel::LoadOp op) {
   Value buffer = lookup(op.getBuffer());
   Value mask = lookup(op.getMask());
   Address address = getAddress(op);
@@ -214,7 +193,7 @@ Value Evaluator::emitLoad(kernel::LoadOp op) {
   })[0];
 }
 
-Value Evaluator::emitDecode(kernel::DecodeOp op) {
+Value Evaluator::decode(kernel::DecodeOp op) {
   Codebook codebook(b, lookup(op.getCodebook()));
   Value codes = lookup(op.getBuffer());
   Value mask = lookup(op.getMask());

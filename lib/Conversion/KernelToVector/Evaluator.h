@@ -16,7 +16,7 @@ namespace mlir::partita::host {
 /// value that is the same in every lane stays a scalar.
 ///
 /// A nested region is evaluated in a copy, which sees the values around it.
-class Evaluator {
+class Evaluator final : lowering::ScalarEvaluator {
 public:
   explicit Evaluator(KernelBuilder &b) : b(b), values(b.getBuffers()) {}
 
@@ -33,7 +33,7 @@ public:
   Value evaluate(Region &region, ArrayRef<Index> indices, Value value = {});
 
   /// Emits one op that has no region.
-  void emit(Operation &op);
+  void emit(Operation &op) { dispatch(b, op); }
 
   /// The value of a scalar. The lane index itself becomes a vector.
   Value lookup(Value source);
@@ -62,14 +62,17 @@ private:
   /// Narrows the active lanes by an op's own mask, which may be null.
   Value getActiveLanes(Value mask);
 
-  Value emitIndex(kernel::IndexOp op);
-  Value emitLoad(kernel::LoadOp op);
+  void emitIndex(kernel::IndexOp op) override { bind(op, getIndex(op)); }
+  Value getIndex(kernel::IndexOp op);
+  void emitLoad(kernel::LoadOp op) override { bind(op, load(op)); }
+  Value load(kernel::LoadOp op);
   Value loadLanes(Value buffer, const Address &address, Value mask);
-  Value emitDecode(kernel::DecodeOp op);
-  void emitStore(kernel::StoreOp op);
+  void emitDecode(kernel::DecodeOp op) override { bind(op, decode(op)); }
+  Value decode(kernel::DecodeOp op);
+  void emitStore(kernel::StoreOp op) override;
   void storeLanes(Value value, Value buffer, const Address &address, Value mask,
                   bool accumulate);
-  void emitElementwise(Operation &op);
+  void emitElementwise(Operation &op) override;
 
   KernelBuilder &b;
   IRMapping values;

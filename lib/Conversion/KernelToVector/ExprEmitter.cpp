@@ -7,8 +7,6 @@
 
 #include "Conversion/KernelToVector/ExprEmitter.h"
 
-#include "mlir/Dialect/Arith/Utils/Utils.h"
-
 using namespace mlir;
 using namespace mlir::partita;
 using namespace mlir::partita::host;
@@ -50,59 +48,37 @@ Expr ExprEmitter::getVaryingTerms(const Expr &expr) const {
   return varying;
 }
 
+Index ExprEmitter::emitScalar(const Expr &expr) {
+  laneType = nullptr;
+  return b.index(emit(expr, b.getIndexType()));
+}
+
 Value ExprEmitter::emitVector(const Expr &expr) {
-  Type element = fitsInI32(expr) ? Type(b.getI32Type()) : b.getIndexType();
-  return emit(expr, VectorType::get(width, element));
+  laneType = fitsInI32(expr) ? Type(b.getI32Type()) : b.getIndexType();
+  return b.spread(emit(expr, laneType), width);
 }
 
-Value ExprEmitter::convert(Value value, Type type) {
-  Type element = getElementTypeOrSelf(type);
-  if (!element.isIndex())
-    value = b.createOrFold<arith::IndexCastOp>(
-        isa<VectorType>(value.getType()) ? type : element, value);
-  return isa<VectorType>(type) ? b.spread(value, width) : value;
-}
-
-Value ExprEmitter::emit(const Expr &expr, Type type) {
-  // Terms that are the same in all lanes are summed as scalars.
-  Expr own = isa<VectorType>(type) ? getVaryingTerms(expr) : expr;
-  if (own != expr)
-    return b.createOrFold<arith::AddIOp>(convert(emitScalar(expr - own), type),
-                                         emit(own, type));
-  Value sum = convert(b.index(0), type);
-  for (const Expr::Term &term : expr.getTerms()) {
-    Value value = convert(b.index(term.coefficient), type);
-    for (const Expr::AtomRef &atom : term.factors) {
-      Value factor = isa<VectorType>(type) && !variesByLane(Expr(atom))
-                         ? emit(Expr(atom), type)
-                         : emit(*atom, type);
-      value = b.createOrFold<arith::MulIOp>(factor, value);
-    }
-    sum = b.createOrFold<arith::AddIOp>(value, sum);
-  }
-  return sum;
-}
-
-Value ExprEmitter::emit(const Expr::Atom &atom, Type type) {
+Value ExprEmitter::getLeaf(const Expr::Atom &atom) {
   if (atom.kind == Kind::Symbol)
     return b.getSymbol(atom.name);
-  if (atom.kind == Kind::Variable) {
-    Value value = convert(variables[atom.position], type);
-    if (!isa<VectorType>(type) || !steps[atom.position])
-      return value;
-    return b.add(value, b.getLaneNumbers(getElementTypeOrSelf(type), width));
-  }
+  Value value = variables[atom.position];
+  if (!laneType || !steps[atom.position])
+    return value;
+  return apply<arith::AddIOp>(convert(value, laneType),
+                              b.getLaneNumbers(laneType, width));
+}
 
-  Value lhs = emit(atom.lhs, type);
-  Value rhs = emit(atom.rhs, type);
-  if (atom.kind == Kind::Min)
-    return b.createOrFold<arith::MinSIOp>(lhs, rhs);
-  if (atom.kind == Kind::Max)
-    return b.createOrFold<arith::MaxSIOp>(lhs, rhs);
-  // A divisor may be zero where the result is not used, and must not trap.
-  if (atom.rhs.usesVariables() || bounds.getInterval(atom.rhs).lower < 1)
-    rhs = b.createOrFold<arith::MaxSIOp>(rhs, convert(b.index(1), type));
-  if (bounds.getInterval(atom.lhs).lower >= 0)
-    return b.createOrFold<arith::DivUIOp>(lhs, rhs);
-  return b.createOrFold<arith::FloorDivSIOp>(lhs, rhs);
+Type ExprEmitter::chooseType(ArrayRef<Expr> exprs, Type) const {
+  bool varies = laneType && llvm::any_of(exprs, [&](const Expr &expr) {
+                  return variesByLane(expr);
+                });
+  return varies ? laneType : b.getIndexType();
+}
+
+Value ExprEmitter::convert(Value value, Type integer) {
+  if (getElementTypeOrSelf(value) == integer)
+    return value;
+  auto vector = dyn_cast<VectorType>(value.getType());
+  return b.createOrFold<arith::IndexCastOp>(
+      vector ? Type(vector.clone(integer)) : integer, value);
 }

@@ -8,25 +8,23 @@
 #ifndef PARTITA_LIB_CONVERSION_KERNELTOVECTOR_EXPREMITTER_H
 #define PARTITA_LIB_CONVERSION_KERNELTOVECTOR_EXPREMITTER_H
 
+#include "Conversion/KernelCommon/ExprEmitter.h"
 #include "Conversion/KernelToVector/KernelBuilder.h"
 
 namespace mlir::partita::host {
 
 /// Computes expressions whose variables may differ from lane to lane.
-class ExprEmitter {
+class ExprEmitter final : lowering::ExprEmitter {
 public:
   /// A vector `variables[i]` has a value for each lane. If `steps[i]` is set,
   /// the scalar `variables[i]` is that of the first lane, and grows by one.
   ExprEmitter(KernelBuilder &b, Bounds bounds, ValueRange variables = {},
               ArrayRef<bool> steps = {}, int64_t width = 1)
-      : b(b), bounds(std::move(bounds)), variables(variables), steps(steps),
-        width(width) {}
+      : lowering::ExprEmitter(b), b(b), bounds(std::move(bounds)),
+        variables(variables), steps(steps), width(width) {}
 
   /// The value in the first lane. No variable that it uses may be a vector.
-  Index emitScalar(const Expr &expr) {
-    return b.index(emit(expr, b.getIndexType()));
-  }
-
+  Index emitScalar(const Expr &expr);
   /// The value in each lane: i32 where that is known to be enough, else index.
   Value emitVector(const Expr &expr);
 
@@ -38,13 +36,19 @@ public:
 private:
   bool variesByLane(const Expr &expr) const;
   bool fitsInI32(const Expr &expr) const;
-  /// `type` is index, or a vector type.
-  Value emit(const Expr &expr, Type type);
-  Value emit(const Expr::Atom &atom, Type type);
-  Value convert(Value value, Type type);
+  void unify(MutableArrayRef<Value> values) override { b.unify(values); }
+  const Bounds &getBounds() const override { return bounds; }
+  Value getLeaf(const Expr::Atom &atom) override;
+  unsigned getGroup(const Expr &term) const override {
+    return laneType && variesByLane(term) ? 0 : 1;
+  }
+  Type chooseType(ArrayRef<Expr> exprs, Type wanted) const override;
+  Value convert(Value value, Type integer) override;
 
   KernelBuilder &b;
   Bounds bounds;
+  /// The element of the vectors being emitted; null for the first lane alone.
+  Type laneType;
   Values variables;
   SmallVector<bool> steps;
   int64_t width;

@@ -7,6 +7,7 @@
 
 #include "Conversion/KernelToVector/KernelToVector.h"
 
+#include "Conversion/KernelCommon/Remarks.h"
 #include "Conversion/KernelToVector/Roots.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -118,6 +119,8 @@ struct ConvertKernelToVector final
     for (kernel::FuncOp source : sources)
       if (failed(checkIsSupported(source)))
         return signalPassFailure();
+
+    llvm::for_each(sources, lowering::remarkSlowDecoding);
 
     auto builder = OpBuilder::atBlockEnd(module.getBody());
     auto routines = ModuleOp::create(builder, module.getLoc());

@@ -48,6 +48,15 @@ Value LoopBuilder::spread(Value value, int64_t width) {
                                            value);
 }
 
+void LoopBuilder::unify(MutableArrayRef<Value> values) {
+  int64_t width = 1;
+  for (Value value : values)
+    if (auto type = dyn_cast<VectorType>(value.getType()))
+      width = type.getNumElements();
+  for (Value &value : values)
+    value = spread(value, width);
+}
+
 static bool isFloat(Value value) {
   return isa<FloatType>(getElementTypeOrSelf(value));
 }

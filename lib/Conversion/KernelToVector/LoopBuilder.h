@@ -125,6 +125,8 @@ public:
   /// Broadcasts a scalar. Vectors, and scalars in scalar code, pass through.
   Value spread(Value value, int64_t width);
 
+  /// Spreads the scalars among `values`, if there is a vector too.
+  void unify(MutableArrayRef<Value> values);
   Value add(Value lhs, Value rhs);
   Value multiplyAdd(Value lhs, Value rhs, Value addend);
   Value select(Value condition, Value onTrue, Value onFalse);

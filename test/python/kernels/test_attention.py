@@ -3,6 +3,7 @@
 import pytest
 import torch
 from cases import FLOATS, Cases, check_sizes, sample
+from comparison import assert_matches, compile_strictly
 from torch.nn.functional import scaled_dot_product_attention as attention
 
 
@@ -57,6 +58,46 @@ def test_masks_and_shared_heads(target, dtype):
         lambda x: attention(*x.view(2, 23, 3, 2, 16).permute(2, 0, 3, 1, 4)).transpose(1, 2) + 1,
         sample(2, 23, 96, dtype=dtype),
     )
+    cases.check(target)
+
+
+def band(first, last):
+    """Query `i` sees the keys from `i + first` to `i + last`."""
+
+    def masked(query, key, value):
+        offsets = torch.arange(key.size(2)) - torch.arange(query.size(2))[:, None]
+        return attention(query, key, value, (offsets >= first) & (offsets <= last))
+
+    return masked
+
+
+def test_hidden_blocks_are_skipped(target):
+    """A NaN reaches only the queries whose block of keys is computed."""
+    dtype = torch.float32 if target == "host" else torch.float16
+    query, key, value = inputs(250, 800, 16, dtype, heads=1, key_heads=1)
+    keys = torch.arange(800)
+    padding = ((keys >= 300) & (keys < 500))[None]
+    staircase = padding & (keys < 250 + torch.arange(250)[:, None])
+    additive = torch.zeros(1, 800, dtype=dtype).masked_fill(~padding, -torch.inf)
+    masks = [padding, staircase, additive]
+
+    def function(query, key, value, masks):
+        masked = [attention(query, key, value, mask) for mask in masks]
+        return *masked, attention(query[:, :, :1], key, value, masks[0])
+
+    spoilt = value.clone()
+    spoilt[:, :, :256] = spoilt[:, :, 512:] = torch.nan
+    with torch.no_grad():
+        actual = compile_strictly(function, target)(query, key, spoilt, masks)
+    assert_matches(actual, function(query, key, value, masks))
+
+
+def test_windows(target):
+    dtype = torch.float32 if target == "host" else torch.float16
+    cases, args = Cases(), inputs(300, 420, 16, dtype, heads=1, key_heads=1)
+    for first, last in (-40, 0), (113, 120), (-1000, -150):
+        cases.add(band(first, last), *args)
+    cases.add(band(200, 410), *inputs(3, 420, 16, dtype))
     cases.check(target)
 
 

@@ -9,4 +9,6 @@ add_partita_library(PartitaKernelDialect
   KernelOps.cpp
   KernelSyntax.cpp
   QuantizedOperand.cpp
+  Visibility.cpp
+  Symbols.cpp
   LINK_LIBS MLIRMathDialect PartitaDialect)
