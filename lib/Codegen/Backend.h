@@ -32,7 +32,7 @@ public:
   /// Runs on the module once it is cut into kernels and dispatches.
   virtual void addKernelPasses(OpPassManager &) const {}
   /// Runs on the module once it has launches, and before memory is planned.
-  virtual void addLaunchPasses(OpPassManager &) const {}
+  virtual void addLaunchPasses(OpPassManager &pm) const = 0;
   /// Replaces each `kernel.func` by an entry and its binaries.
   virtual void addCodegenPasses(OpPassManager &pm) const = 0;
 };

@@ -34,12 +34,10 @@ add_library(PartitaRuntime SHARED
   Interruption.cpp
   Parameters.cpp
   Plan.cpp
-  Product.cpp
   Shapes.cpp
   Shards.cpp
   Trace.cpp
   Weights.cpp
-  Channels/CopyChannel.cpp
   Channels/ProcessChannel.cpp
   Cuda/Activations.cpp
   Cuda/Api.cpp
@@ -52,10 +50,12 @@ add_library(PartitaRuntime SHARED
   Cuda/Gpu.cpp
   Cuda/GpuInfo.cpp
   Cuda/Graph.cpp
-  Cuda/LibraryProducts.cpp
+  Cuda/LibraryCalls.cpp
+  Cuda/MatmulRoutine.cpp
   Cuda/Nccl.cpp
   Cuda/PeerAccess.cpp
   Cuda/PinnedRoute.cpp
+  Cuda/Product.cpp
   Cuda/Replay.cpp
   Cuda/ReplayCache.cpp
   Cuda/Settings.cpp

@@ -8,6 +8,7 @@
 #include "Runtime/Devices.h"
 
 #include "Runtime/Cuda/CudaPlatform.h"
+#include "Runtime/Error.h"
 #include "Runtime/Host/HostPlatform.h"
 
 #include <cstring>

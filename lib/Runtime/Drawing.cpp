@@ -104,7 +104,7 @@ void Stages::addCollective(const Function &function,
 
 Stages::Stages(const Function &function) : devices(function.getDeviceCount()) {
   for (const auto &step : function.format.steps) {
-    if (step->action.AsLaunch()) {
+    if (findLaunch(step->action)) {
       Stage &stage = open(step->device);
       ++stage.kernelCount;
       if (!step->label.empty())

@@ -26,8 +26,8 @@ struct CallReport {
   std::vector<Interval> times;
   /// The externals that went through a copy for their alignment.
   std::vector<uint32_t> unaligned;
-  /// The devices whose memory limit left no room for their library.
-  std::vector<uint32_t> cramped;
+  /// The devices whose memory limit left no room for a routine.
+  std::vector<std::pair<uint32_t, const Routine *>> cramped;
   /// See Plan::refusals.
   std::vector<const std::string *> refusals;
 };
@@ -72,17 +72,8 @@ struct Invocation {
   }
   /// Returns the address of a launch's buffer.
   char *getArgument(const Function::Step &launch, size_t position) const {
-    return getAddress(launch.format->action.AsLaunch()->buffers[position]) +
+    return getAddress(findLaunch(launch.format->action)->buffers[position]) +
            plan.launchOffsets[launch.firstBuffer + position];
-  }
-  /// These two are for a device that has products in the plan.
-  char *getWorkspace(uint32_t device) const {
-    uint32_t arena = function.getArenaBlock(device);
-    char *end = blocks[arena] + plan.blockSizes[arena];
-    return end + -reinterpret_cast<uintptr_t>(end) % Plan::workspaceAlignment;
-  }
-  char *getPartialResult(uint32_t device) const {
-    return getWorkspace(device) + plan.libraryRooms[device].workspaceBytes;
   }
   bool isCancelled() const { return cancellation.isCancelled(); }
   /// Returns false if the call is cancelled before this step. Commits it, if
@@ -117,8 +108,8 @@ class Driver {
 public:
   virtual ~Driver() = default;
 
-  /// Returns an entry for each device, or none if no library takes products.
-  virtual std::span<const Plan::Library> getLibraries() const { return {}; }
+  /// Returns the routine of each step, which may be null; or nothing.
+  virtual std::span<const Routine *const> getRoutines() const { return {}; }
 
   /// Returns null unless the caller is capturing one of the call's streams.
   virtual std::unique_ptr<Capture> findCapture(const PartitaCall &) const {

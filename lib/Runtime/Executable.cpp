@@ -22,7 +22,7 @@ using format::BufferKind;
 struct Executable::Frame {
   Frame(const Function &function, const Driver &driver, bool isForCaptures)
       : isForCaptures(isForCaptures), shapes(function), shards(function),
-        plan(function, driver.getLibraries()), blocks(function.blockCount),
+        plan(function, driver.getRoutines()), blocks(function.blockCount),
         heldBytes(function.getDeviceCount()), arenaBytes(heldBytes.size()),
         spareBytes(heldBytes.size()), statuses(function.statusBuffers.size()) {}
 
@@ -165,7 +165,7 @@ void Executable::budget(Frame &frame) {
       arena += room.bytes;
       statistics[PartitaStatisticKernels] += room.finishCount;
     } else {
-      report.cramped.push_back(device);
+      report.cramped.emplace_back(device, room.user);
     }
     frame.arenaBytes[device] = arena;
     frame.spareBytes[device] = limit > 0 ? limit - peak : ArenaPool::unlimited;
@@ -315,10 +315,10 @@ std::string Executable::getFallbacks() const {
   std::lock_guard lock(mutex);
   for (const std::string *refusal : lastReport.refusals)
     text += concat(*refusal, "\n");
-  for (uint32_t device : lastReport.cramped)
-    text += concat("generated kernels ran in place of cuBLASLt: the memory "
-                   "limit of device ",
-                   device, " leaves no room for its workspace\n");
+  for (auto [device, routine] : lastReport.cramped)
+    text += routine->describeFallback(
+        concat("the memory limit of device ", device,
+               " leaves no room for its workspace\n"));
   for (uint32_t block : lastReport.unaligned)
     text += concat(function.externals[block].getName(),
                    " went through a copy: it is not aligned to ",

@@ -7,7 +7,6 @@
 
 #include "Runtime/Function.h"
 
-#include "Runtime/Channels/CopyChannel.h"
 #include "Runtime/ExprValues.h"
 #include "Runtime/ProgramReader.h"
 
@@ -38,8 +37,7 @@ std::string Function::External::getName() const {
   return concat(kind == BufferKind::Input ? "input " : "output ", index);
 }
 
-Function::Function(format::FunctionT &format, bool sharedMemory)
-    : format(format) {
+Function::Function(const format::FunctionT &format) : format(format) {
   for (auto [kind, tensors] : {std::pair(BufferKind::Input, &format.inputs),
                                std::pair(BufferKind::Output, &format.outputs),
                                std::pair(BufferKind::Weight, &format.weights)})
@@ -50,12 +48,8 @@ Function::Function(format::FunctionT &format, bool sharedMemory)
 
   for (uint32_t device : usedDevices)
     lanes.push_back({device, 0});
-  for (const auto *list : {&format.prepare, &format.steps})
-    for (const auto &step : *list)
-      if (const format::RecordT *record = step->action.AsRecord())
-        eventCount = std::max(eventCount, record->event + 1);
-  Phase prepare = indexSteps(format.prepare, format.exprs, sharedMemory);
-  main = indexSteps(format.steps, format.exprs, sharedMemory);
+  Phase prepare = indexSteps(format.prepare);
+  main = indexSteps(format.steps);
   prepare.firstSteps.resize(lanes.size(), none);
   findRecipes(prepare);
   findCommit();
@@ -80,6 +74,7 @@ void Function::indexBuffers() {
       buffer.device = externals[buffer.block].tensor->device;
       break;
     case BufferKind::Arena:
+    case BufferKind::Scratch:
       buffer.block = getArenaBlock(buffer.device);
       break;
     case BufferKind::Status:
@@ -130,11 +125,20 @@ void Function::addStep(const format::StepT &step, Phase &phase) {
   if (lane == lanes.size())
     lanes.push_back({step.device, step.stream});
   steps.push_back({&step, lane, none, launchSizeCount, launchBufferCount});
-  if (const format::LaunchT *launch = step.action.AsLaunch()) {
-    launchSizeCount += launch->sizes.size();
-    launchBufferCount += launch->buffers.size();
+  auto noteLaunch = [&](const format::LaunchT &launch) {
+    launchSizeCount += launch.sizes.size();
     maxArguments =
-        std::max(maxArguments, launch->buffers.size() + launch->sizes.size());
+        std::max(maxArguments, launch.buffers.size() + launch.sizes.size());
+  };
+  if (const format::LibraryCallT *call = step.action.AsLibraryCall();
+      call && call->finish)
+    noteLaunch(*call->finish);
+
+  if (const format::RecordT *record = step.action.AsRecord()) {
+    eventCount = std::max(eventCount, record->event + 1);
+  } else if (const format::LaunchT *launch = findLaunch(step.action)) {
+    noteLaunch(*launch);
+    launchBufferCount += launch->buffers.size();
     for (uint32_t buffer : launch->buffers)
       noteUse(buffer, static_cast<int32_t>(step.device));
   } else if (const format::CopyT *copy = step.action.AsCopy()) {
@@ -143,6 +147,9 @@ void Function::addStep(const format::StepT &step, Phase &phase) {
   } else if (const format::CollectiveT *collective =
                  step.action.AsCollective()) {
     launchSizeCount += collective->counts.size();
+    steps.back().fallbackSize = collective->fallback.size();
+    for (const auto &plain : collective->fallback)
+      addStep(*plain, phase);
     if (!spansProcesses(step.action))
       return;
     processSums.push_back(steps.size() - 1);
@@ -152,22 +159,11 @@ void Function::addStep(const format::StepT &step, Phase &phase) {
 }
 
 Function::Phase
-Function::indexSteps(const std::vector<std::unique_ptr<format::StepT>> &list,
-                     std::vector<format::Expr> &exprs, bool sharedMemory) {
+Function::indexSteps(const std::vector<std::unique_ptr<format::StepT>> &list) {
   Phase phase;
   phase.begin = steps.size();
-  for (const auto &step : list) {
+  for (const auto &step : list)
     addStep(*step, phase);
-    const format::CollectiveT *collective = step->action.AsCollective();
-    if (!collective || spansProcesses(step->action))
-      continue;
-    expansions.push_back(CopyChannel::expand(*step,
-                                             getChannel(*collective).devices,
-                                             sharedMemory, exprs, eventCount));
-    steps.back().expansionSize = expansions.back().size();
-    for (const format::StepT &plain : expansions.back())
-      addStep(plain, phase);
-  }
   phase.end = steps.size();
   sortUnique(phase.externals);
 
@@ -179,7 +175,7 @@ Function::indexSteps(const std::vector<std::unique_ptr<format::StepT>> &list,
 }
 
 static std::vector<uint32_t> getBuffers(const format::ActionUnion &action) {
-  if (const format::LaunchT *launch = action.AsLaunch())
+  if (const format::LaunchT *launch = findLaunch(action))
     return launch->buffers;
   if (const format::CopyT *copy = action.AsCopy())
     return {copy->source, copy->destination};
@@ -246,7 +242,7 @@ void Function::findCommit() {
     Step &step = steps[index];
     if (step.format->writes_state)
       commit = index;
-    const format::LaunchT *launch = step.format->action.AsLaunch();
+    const format::LaunchT *launch = findLaunch(step.format->action);
     if (!launch || isChecked[step.lane] ||
         std::ranges::none_of(launch->buffers, isStatus))
       continue;
@@ -306,8 +302,7 @@ void Function::buildSignature() {
 
 Program::Program(std::string_view file) : format(readProgram(file)) {
   for (const auto &function : format->functions)
-    functions.push_back(
-        std::make_unique<Function>(*function, format->target == "host"));
+    functions.push_back(std::make_unique<Function>(*function));
 }
 
 const Function &Program::getFunction(const char *name) const {

@@ -18,6 +18,12 @@
 
 namespace partita::runtime {
 
+/// Returns a launch, the fallback of a library call, or null.
+inline const format::LaunchT *findLaunch(const format::ActionUnion &action) {
+  const format::LibraryCallT *call = action.AsLibraryCall();
+  return call ? call->fallback.get() : action.AsLaunch();
+}
+
 /// What the runtime derives from a verified function once, whatever the sizes
 /// and the target.
 class Function {
@@ -67,14 +73,14 @@ public:
     uint32_t lane;
     /// The following step of the same lane and phase.
     uint32_t next = none;
-    /// Where the sizes of a launch, or the counts of a collective,
-    /// start among those of all steps.
+    /// Where the sizes of a launch, or the counts of a collective, start among
+    /// those of all steps. Those of a finishing kernel follow its fallback's.
     uint32_t firstSize = 0;
     /// Likewise for its buffers.
     uint32_t firstBuffer = 0;
-    /// A collective is followed by this many plain steps that do the same. A
-    /// runner takes one or the other.
-    uint32_t expansionSize = 0;
+    /// A collective is followed by the steps of its fallback. A runner takes
+    /// one or the other.
+    uint32_t fallbackSize = 0;
     /// The recipe that does a `prepare` step's work.
     uint32_t recipe = none;
     /// Whether it is its lane's last in a call that can set a status.
@@ -95,8 +101,7 @@ public:
     std::vector<uint32_t> results;
   };
 
-  /// Adds the expressions that expanded collectives need to `format`.
-  Function(format::FunctionT &format, bool sharedMemory);
+  explicit Function(const format::FunctionT &format);
   Function(const Function &) = delete;
 
   uint32_t getDeviceCount() const { return format.device_count; }
@@ -163,13 +168,11 @@ private:
   void indexBuffers();
   void findUsedDevices();
   void addStep(const format::StepT &step, Phase &phase);
-  Phase indexSteps(const std::vector<std::unique_ptr<format::StepT>> &list,
-                   std::vector<format::Expr> &exprs, bool sharedMemory);
+  Phase indexSteps(const std::vector<std::unique_ptr<format::StepT>> &list);
   void findRecipes(const Phase &prepare);
   void findCommit();
   void buildSignature();
 
-  std::vector<std::vector<format::StepT>> expansions;
   std::vector<PartitaTensorInfo> tensorInfos;
   std::vector<PartitaSymbolInfo> symbolInfos;
 };

@@ -23,14 +23,14 @@ static int64_t checkSize(int64_t size) {
   return size;
 }
 
-Plan::Plan(const Function &function, std::span<const Library> libraries)
+Plan::Plan(const Function &function, std::span<const Routine *const> routines)
     : blockSizes(function.blockCount), buffers(function.buffers.size()),
       steps(function.steps.size()), launchSizes(function.launchSizeCount),
       launchOffsets(function.launchBufferCount),
       libraryRooms(function.getDeviceCount()),
       boundaryBytes(function.getDeviceCount()),
       statistics(function.getDeviceCount()), function(function),
-      libraries(libraries), products(libraries.empty() ? 0 : steps.size()) {}
+      routines(routines), librarySteps(routines.size()) {}
 
 void Plan::planBlocks(const ExprValues &values) {
   for (size_t block = 0; block < function.externals.size(); ++block) {
@@ -65,6 +65,12 @@ void Plan::planBuffers(const ExprValues &values) {
       if (offset % Function::bufferAlignment != 0 || offset + size > blockSize)
         failProgram("buffer ", index, " is misaligned or outside its arena");
       break;
+    case BufferKind::Scratch:
+      offset = checkSize(values[buffer.format->offset]);
+      size = checkSize(values[buffer.format->size]);
+      if (offset % Function::bufferAlignment != 0 || offset < blockSize)
+        failProgram("buffer ", index, " is misaligned or inside its arena");
+      break;
     case BufferKind::Status:
       offset = buffer.statusOffset;
       size = sizeof(int32_t);
@@ -81,8 +87,12 @@ void Plan::planBuffers(const ExprValues &values) {
   }
 }
 
-Plan::Step Plan::planVariant(const format::KernelT &kernel,
-                             std::span<const int64_t> sizes) {
+Plan::Step Plan::planVariant(const format::LaunchT &launch, uint32_t firstSize,
+                             const ExprValues &values) {
+  auto sizes = std::span(launchSizes).subspan(firstSize, launch.sizes.size());
+  std::ranges::transform(launch.sizes, sizes.begin(),
+                         [&](uint32_t size) { return values[size]; });
+  const format::KernelT &kernel = *function.format.kernels[launch.kernel];
   kernelValues.evaluate(kernel.exprs, sizes);
   for (uint32_t index = 0; index < kernel.variants.size(); ++index) {
     const format::VariantT &variant = *kernel.variants[index];
@@ -103,12 +113,8 @@ Plan::Step Plan::planVariant(const format::KernelT &kernel,
 
 Plan::Step Plan::planLaunch(const Function::Step &step,
                             const ExprValues &values) {
-  const format::LaunchT &launch = *step.format->action.AsLaunch();
-  auto sizes =
-      std::span(launchSizes).subspan(step.firstSize, launch.sizes.size());
-  std::ranges::transform(launch.sizes, sizes.begin(),
-                         [&](uint32_t size) { return values[size]; });
-  Step result = planVariant(*function.format.kernels[launch.kernel], sizes);
+  const format::LaunchT &launch = *findLaunch(step.format->action);
+  Step result = planVariant(launch, step.firstSize, values);
   if (!result.hasWork)
     return result;
   for (size_t buffer = 0; buffer < launch.offsets.size(); ++buffer) {
@@ -161,53 +167,48 @@ Plan::Step Plan::planCollective(const Function::Step &step,
   return {.bytes = total};
 }
 
-std::optional<Plan::LibraryStep> Plan::planProduct(const Function::Step &step) {
-  const format::LaunchT &launch = *step.format->action.AsLaunch();
-  const format::KernelT &kernel = *function.format.kernels[launch.kernel];
-  auto sizes =
-      std::span(launchSizes).subspan(step.firstSize, launch.sizes.size());
-  kernelValues.evaluate(kernel.exprs, sizes);
-  argumentBytes.clear();
-  for (size_t buffer = 0; buffer < launch.buffers.size(); ++buffer)
-    argumentBytes.push_back(buffers[launch.buffers[buffer]].size -
-                            launchOffsets[step.firstBuffer + buffer]);
-  std::optional<Product> product =
-      Product::plan(*kernel.product, kernelValues, argumentBytes);
-  if (!product)
-    return std::nullopt;
-  if (kernel.product->result)
-    return LibraryStep{*product, {}};
-  return LibraryStep{
-      *product,
-      planVariant(*function.format.kernels[kernel.product->finish], sizes)};
-}
+void Plan::planLibraryCall(uint32_t index, const ExprValues &values) {
+  const Function::Step &step = function.steps[index];
+  const format::LibraryCallT &call = *step.format->action.AsLibraryCall();
+  const Routine &routine = *routines[index];
+  librarySteps[index].reset();
+  if (!steps[index].hasWork || !values[call.guard])
+    return;
 
-void Plan::planProducts(uint32_t device) {
-  const Library &library = libraries[device];
-  LibraryRoom &room = libraryRooms[device];
-  room = {.workspaceBytes = library.workspaceBytes};
-  // The steps of one lane take turns, so they can share the room.
-  for (uint32_t index = function.main.firstSteps[function.findLane(device, 0)];
-       index != Function::none; index = function.steps[index].next) {
-    const format::LaunchT *launch =
-        function.steps[index].format->action.AsLaunch();
-    if (!launch || !library.isOffered[launch->kernel])
-      continue;
-    std::optional<LibraryStep> &step = products[index];
-    step = steps[index].hasWork ? planProduct(function.steps[index])
-                                : std::nullopt;
-    if (!step)
-      continue;
-    if (!library.refusal.empty()) {
-      step.reset();
-      refusals.push_back(&library.refusal);
-      return;
-    }
-    room.finishCount += step->finish.hasWork;
-    room.bytes =
-        std::max(room.bytes, workspaceAlignment + library.workspaceBytes +
-                                 checkSize(step->product.getPartialBytes()));
+  LibraryStep planned;
+  for (const auto &argument : call.arguments) {
+    planned.arguments.named.push_back({argument->name, {}, argument->number});
+    for (uint32_t expr : argument->integers)
+      planned.arguments.named.back().integers.push_back(values[expr]);
   }
+  for (uint32_t buffer : call.buffers)
+    planned.arguments.bufferBytes.push_back(buffers[buffer].size);
+  if (!routine.suits(planned.arguments))
+    return;
+  if (!routine.refusal.empty()) {
+    if (!std::ranges::count(refusals, &routine.refusal))
+      refusals.push_back(&routine.refusal);
+    return;
+  }
+
+  uint32_t device = step.format->device;
+  LibraryRoom &room = libraryRooms[device];
+  room.user = &routine;
+  auto makeRoom = [&](std::span<const uint32_t> used) {
+    for (uint32_t buffer : used)
+      if (function.buffers[buffer].format->kind == BufferKind::Scratch)
+        room.bytes = std::max(room.bytes,
+                              buffers[buffer].offset + buffers[buffer].size -
+                                  blockSizes[function.getArenaBlock(device)]);
+  };
+  makeRoom(call.buffers);
+  if (call.finish) {
+    makeRoom(call.finish->buffers);
+    planned.finish = planVariant(
+        *call.finish, step.firstSize + call.fallback->sizes.size(), values);
+    room.finishCount += planned.finish.hasWork;
+  }
+  librarySteps[index] = std::move(planned);
 }
 
 void Plan::countMemory() {
@@ -241,7 +242,7 @@ void Plan::countSteps() {
         ++statistics[device][channel.spans_processes
                                  ? PartitaStatisticProcessSums
                                  : PartitaStatisticCollectives];
-      index += function.steps[index].expansionSize;
+      index += function.steps[index].fallbackSize;
       continue;
     }
     if (!steps[index].hasWork || step.undoes)
@@ -274,7 +275,7 @@ bool Plan::update(const Shapes &shapes) {
   maxScratch = 0;
   for (size_t index = 0; index < steps.size(); ++index) {
     const Function::Step &step = function.steps[index];
-    if (step.format->action.AsLaunch())
+    if (findLaunch(step.format->action))
       steps[index] = planLaunch(step, values);
     else if (const format::CopyT *copy = step.format->action.AsCopy())
       steps[index] = planCopy(*copy, values);
@@ -284,9 +285,10 @@ bool Plan::update(const Shapes &shapes) {
   std::ranges::fill(statistics, DeviceStatistics{});
   countMemory();
   refusals.clear();
-  if (!libraries.empty())
-    for (int32_t device : function.usedDevices)
-      planProducts(device);
+  std::ranges::fill(libraryRooms, LibraryRoom{});
+  for (uint32_t index = 0; index < routines.size(); ++index)
+    if (routines[index])
+      planLibraryCall(index, values);
   countSteps();
   plannedSymbols = shapes.getSymbols();
   planned = true;

@@ -8,7 +8,7 @@
 #ifndef PARTITA_LIB_RUNTIME_PLAN_H
 #define PARTITA_LIB_RUNTIME_PLAN_H
 
-#include "Runtime/Product.h"
+#include "Runtime/Routine.h"
 #include "Runtime/Shapes.h"
 
 #include <array>
@@ -39,45 +39,36 @@ public:
     int64_t sourceOffset = 0, destinationOffset = 0;
   };
 
-  /// What a device's BLAS library can do.
-  struct Library {
-    int64_t workspaceBytes = 0;
-    /// By kernel, whether it is offered the product.
-    std::vector<bool> isOffered;
-    /// Empty, or a fallback's line that says why it can take none.
-    std::string refusal;
-  };
-
-  /// How a library may stand in for a launch.
+  /// A library call that its routine may take.
   struct LibraryStep {
-    Product product;
+    RoutineArguments arguments;
     /// The launch of the finishing kernel, if there is one.
     Step finish;
   };
 
-  /// What a device's library needs after the end of the arena: a workspace,
-  /// then the result that a finishing kernel reads.
+  /// What a device's library calls need past the end of its arena.
   struct LibraryRoom {
-    int64_t bytes = 0, workspaceBytes = 0;
-    /// The launches that it adds.
+    int64_t bytes = 0;
+    /// The launches that they add.
     int64_t finishCount = 0;
+    /// One of the routines that use it.
+    const Routine *user = nullptr;
     /// Set by each call, as its memory limit allows.
     bool isGranted = false;
   };
-  static constexpr int64_t workspaceAlignment = 256;
 
-  /// `libraries` is by device, or empty.
-  Plan(const Function &function, std::span<const Library> libraries);
+  /// `routines` is by step, or empty.
+  Plan(const Function &function, std::span<const Routine *const> routines);
 
   /// Returns whether anything has changed.
   bool update(const Shapes &shapes);
   const std::vector<int64_t> &getSymbols() const { return plannedSymbols; }
   /// Returns null for a step that no library may take.
-  const LibraryStep *getProduct(uint32_t step) const {
-    if (step >= products.size() || !products[step] ||
+  const LibraryStep *getLibraryStep(uint32_t step) const {
+    if (step >= librarySteps.size() || !librarySteps[step] ||
         !libraryRooms[function.steps[step].format->device].isGranted)
       return nullptr;
-    return &*products[step];
+    return &*librarySteps[step];
   }
 
   std::vector<int64_t> blockSizes;
@@ -87,7 +78,7 @@ public:
   std::vector<int64_t> launchSizes, launchOffsets;
   int64_t maxScratch = 0;
   std::vector<LibraryRoom> libraryRooms;
-  /// The refusals of libraries that would have taken a product.
+  /// The refusals of routines that would have taken a call.
   std::vector<const std::string *> refusals;
   /// By device, the inputs and outputs.
   std::vector<int64_t> boundaryBytes;
@@ -97,21 +88,19 @@ public:
 private:
   void planBlocks(const ExprValues &values);
   void planBuffers(const ExprValues &values);
-  Step planVariant(const format::KernelT &kernel,
-                   std::span<const int64_t> sizes);
+  Step planVariant(const format::LaunchT &launch, uint32_t firstSize,
+                   const ExprValues &values);
   Step planLaunch(const Function::Step &step, const ExprValues &values);
   Step planCopy(const format::CopyT &copy, const ExprValues &values) const;
   Step planCollective(const Function::Step &step, const ExprValues &values);
-  std::optional<LibraryStep> planProduct(const Function::Step &step);
-  void planProducts(uint32_t device);
+  void planLibraryCall(uint32_t index, const ExprValues &values);
   void countMemory();
   void countSteps();
 
   const Function &function;
-  std::span<const Library> libraries;
-  /// By step; empty if there is no library.
-  std::vector<std::optional<LibraryStep>> products;
-  std::vector<int64_t> argumentBytes;
+  std::span<const Routine *const> routines;
+  /// By step; empty if there is no routine.
+  std::vector<std::optional<LibraryStep>> librarySteps;
   ExprValues kernelValues;
   std::vector<int64_t> plannedSymbols;
   bool planned = false;

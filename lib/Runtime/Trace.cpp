@@ -44,7 +44,7 @@ static std::vector<Interval> layOutInOrder(const Function &function) {
 
 static std::string describe(const Function &function,
                             const format::ActionUnion &action) {
-  if (const format::LaunchT *launch = action.AsLaunch())
+  if (const format::LaunchT *launch = findLaunch(action))
     return function.format.kernels[launch->kernel]->name;
   if (const format::CollectiveT *collective = action.AsCollective())
     return concat(format::EnumNameCollectiveKind(collective->kind),
@@ -95,9 +95,9 @@ std::string printTrace(const Function &function,
     std::string what = describe(function, step.action);
     addEvent(function.steps[index].lane,
              concat(R"("ph":"X","cat":")",
-                    step.action.AsCopy()     ? "copy"
-                    : step.action.AsLaunch() ? "kernel"
-                                             : "collective",
+                    step.action.AsCopy()      ? "copy"
+                    : findLaunch(step.action) ? "kernel"
+                                              : "collective",
                     R"(","name":)",
                     quote(step.label.empty() ? what : step.label), R"(,"ts":)",
                     printFixed(start, 3), R"(,"dur":)",

@@ -10,6 +10,8 @@
 #include "Runtime/TensorType.h"
 
 #include <algorithm>
+#include <map>
+#include <utility>
 
 namespace partita::runtime {
 using namespace format;
@@ -52,7 +54,8 @@ private:
   void checkExpr(uint32_t expr) const {
     checkIndex(expr, function.exprs.size(), "expression");
   }
-  const BufferT &getBuffer(uint32_t index, bool inPrepare) const;
+  const BufferT &getBuffer(uint32_t index, bool inPrepare,
+                           bool mayBeScratch = false) const;
   /// Returns null for a buffer that is no input, output or weight.
   const TensorT *getTensor(const BufferT &buffer) const;
 
@@ -60,31 +63,38 @@ private:
                      bool mayOffload) const;
   void verifyBuffer(const BufferT &buffer) const;
   void verifyKernel(const KernelT &kernel);
-  void verifyProduct(const KernelT &kernel, const LaunchT &launch) const;
   int32_t getDevice(const BufferT &buffer) const;
   void checkWritable(const BufferT &buffer) const;
-  void checkKernel(uint32_t kernel, const std::vector<uint32_t> &sizes) const;
   void verifyCollective(const CollectiveT &collective, uint32_t device,
                         bool inPrepare) const;
-  void verifyLaunch(const LaunchT &launch, uint32_t device,
-                    bool inPrepare) const;
+  void verifyLaunch(const LaunchT &launch, uint32_t device, bool inPrepare,
+                    bool mayUseScratch = false) const;
+  void verifyLibraryCall(const LibraryCallT &call, uint32_t device,
+                         bool inPrepare) const;
   void verifyCopy(const CopyT &copy, bool inPrepare) const;
   void verifyChannel(const ChannelT &channel) const;
   void verifyPositions(const std::vector<std::unique_ptr<TensorT>> &) const;
   void verifyGlobalPart(const TensorT &part) const;
   void verifySteps(const std::vector<std::unique_ptr<StepT>> &steps,
-                   bool inPrepare) const;
+                   bool inPrepare, const StepT *parent = nullptr);
 
   const ProgramT &program;
   const FunctionT &function;
   std::vector<size_t> kernelSizeCounts;
+  /// For each event that the phase has recorded, the collective in whose
+  /// fallback that is, or null.
+  std::map<uint32_t, const StepT *> recorded;
+  /// Of both phases, with those in fallbacks.
+  size_t stepCount = 0;
 };
 } // namespace
 
-const BufferT &FunctionVerifier::getBuffer(uint32_t index,
-                                           bool inPrepare) const {
+const BufferT &FunctionVerifier::getBuffer(uint32_t index, bool inPrepare,
+                                           bool mayBeScratch) const {
   checkIndex(index, function.buffers.size(), "buffer");
   const BufferT &buffer = *function.buffers[index];
+  if (buffer.kind == BufferKind::Scratch && !mayBeScratch)
+    failProgram("buffer ", index, " is only for libraries");
   if (inPrepare &&
       (buffer.kind == BufferKind::Input || buffer.kind == BufferKind::Output))
     failProgram("a step that prepares weights uses an input or output");
@@ -150,9 +160,11 @@ void FunctionVerifier::verifyBuffer(const BufferT &buffer) const {
   if (getTensor(buffer))
     return;
   checkIndex(buffer.device, function.device_count, "device");
-  if (buffer.kind == BufferKind::Arena)
+  bool hasOffset =
+      buffer.kind == BufferKind::Arena || buffer.kind == BufferKind::Scratch;
+  if (hasOffset)
     checkExpr(buffer.offset);
-  if (buffer.kind == BufferKind::Arena || buffer.kind == BufferKind::Persistent)
+  if (hasOffset || buffer.kind == BufferKind::Persistent)
     checkExpr(buffer.size);
 }
 
@@ -172,37 +184,6 @@ void FunctionVerifier::verifyKernel(const KernelT &kernel) {
   }
 }
 
-void FunctionVerifier::verifyProduct(const KernelT &kernel,
-                                     const LaunchT &launch) const {
-  const ProductT &product = *kernel.product;
-  bool isWidened =
-      product.operand_type <= DType::BF16 && product.result_type == DType::F32;
-  if (product.extents.size() != 4 || !product.lhs || !product.rhs ||
-      product.activation > Activation::MAX ||
-      product.operand_type > DType::F64 ||
-      (product.result_type != product.operand_type && !isWidened) ||
-      product.finish_buffers.size() > launch.buffers.size())
-    failProgram("the product of kernel '", kernel.name, "' is malformed");
-  std::vector<uint32_t> exprs = product.extents;
-  std::vector<uint32_t> buffers = product.finish_buffers;
-  exprs.push_back(product.guard);
-  for (const MatrixT *matrix :
-       {product.lhs.get(), product.rhs.get(), product.bias.get(),
-        product.addend.get(), product.result.get()}) {
-    if (!matrix)
-      continue;
-    buffers.push_back(matrix->buffer);
-    exprs.insert(exprs.end(), {matrix->offset, matrix->batch_stride,
-                               matrix->row_stride, matrix->column_stride});
-  }
-  for (uint32_t expr : exprs)
-    checkIndex(expr, kernel.exprs.size(), "expression");
-  for (uint32_t buffer : buffers)
-    checkIndex(buffer, launch.buffers.size(), "a product's buffer");
-  if (!product.result)
-    checkKernel(product.finish, launch.sizes);
-}
-
 int32_t FunctionVerifier::getDevice(const BufferT &buffer) const {
   const TensorT *tensor = getTensor(buffer);
   return tensor ? tensor->device : buffer.device;
@@ -215,32 +196,53 @@ void FunctionVerifier::checkWritable(const BufferT &buffer) const {
     failProgram("a copy writes to a read-only buffer");
 }
 
-void FunctionVerifier::checkKernel(uint32_t kernel,
-                                   const std::vector<uint32_t> &sizes) const {
-  checkIndex(kernel, function.kernels.size(), "kernel");
-  if (sizes.size() < kernelSizeCounts[kernel])
-    failProgram("a launch of '", function.kernels[kernel]->name,
-                "' passes too few sizes");
-  for (uint32_t size : sizes)
-    checkExpr(size);
-}
-
 void FunctionVerifier::verifyLaunch(const LaunchT &launch, uint32_t device,
-                                    bool inPrepare) const {
-  checkKernel(launch.kernel, launch.sizes);
-  const KernelT &kernel = *function.kernels[launch.kernel];
-  const std::string &name = kernel.name;
-  if (kernel.product)
-    verifyProduct(kernel, launch);
+                                    bool inPrepare, bool mayUseScratch) const {
+  checkIndex(launch.kernel, function.kernels.size(), "kernel");
+  const std::string &name = function.kernels[launch.kernel]->name;
+  if (launch.sizes.size() < kernelSizeCounts[launch.kernel])
+    failProgram("a launch of '", name, "' passes too few sizes");
+  for (uint32_t size : launch.sizes)
+    checkExpr(size);
   if (!launch.offsets.empty() && launch.offsets.size() != launch.buffers.size())
     failProgram("a launch of '", name, "' has offsets for only some buffers");
   for (uint32_t offset : launch.offsets)
     checkExpr(offset);
   for (uint32_t buffer : launch.buffers) {
-    int64_t home = getDevice(getBuffer(buffer, inPrepare));
+    int64_t home = getDevice(getBuffer(buffer, inPrepare, mayUseScratch));
     if (program.target != "host" && home != device)
       failProgram("a launch of '", name, "' on device ", device,
                   " uses a buffer of device ", home);
+  }
+}
+
+void FunctionVerifier::verifyLibraryCall(const LibraryCallT &call,
+                                         uint32_t device,
+                                         bool inPrepare) const {
+  if (inPrepare || !call.fallback || !call.fallback->offsets.empty() ||
+      (call.finish && !call.finish->offsets.empty()))
+    failProgram("a call of '", call.routine,
+                "' needs a fallback, takes no offsets, and cannot prepare "
+                "weights");
+  verifyLaunch(*call.fallback, device, inPrepare);
+  checkExpr(call.guard);
+  for (const auto &argument : call.arguments)
+    for (uint32_t expr : argument->integers)
+      checkExpr(expr);
+
+  std::vector<uint32_t> used = call.buffers;
+  if (call.finish) {
+    verifyLaunch(*call.finish, device, inPrepare, /*mayUseScratch=*/true);
+    used.insert(used.end(), call.finish->buffers.begin(),
+                call.finish->buffers.end());
+  }
+  for (uint32_t index : used) {
+    const BufferT &buffer = getBuffer(index, inPrepare, /*mayBeScratch=*/true);
+    bool isOwnScratch = buffer.kind == BufferKind::Scratch &&
+                        std::cmp_equal(buffer.device, device);
+    if (!isOwnScratch && !std::ranges::count(call.fallback->buffers, index))
+      failProgram("a call of '", call.routine, "' uses buffer ", index,
+                  ", which its fallback does not");
   }
 }
 
@@ -295,23 +297,25 @@ void FunctionVerifier::verifyCollective(const CollectiveT &collective,
   checkBuffers(collective.outputs, /*isWritten=*/true);
   if (channel.spans_processes) {
     if (inPrepare || collective.kind != CollectiveKind::AllReduce ||
-        collective.inputs != collective.outputs)
+        collective.inputs != collective.outputs || !collective.fallback.empty())
       failProgram("a collective among processes must be an all-reduce in "
-                  "place, and cannot prepare weights");
+                  "place with no fallback, and cannot prepare weights");
     return;
   }
   if (collective.counts.size() != 1)
     failProgram("a collective within a process needs exactly one tensor");
-  if (collective.kind == CollectiveKind::AllGather)
-    return;
-  checkKernel(collective.kernel, collective.sizes);
-  if (program.target != "host")
-    checkBuffers(collective.scratch, /*isWritten=*/true);
+  if (collective.fallback.empty())
+    failProgram("a collective within a process needs a fallback");
+  for (const auto &step : collective.fallback)
+    if (!std::ranges::count(devices, step->device) ||
+        step->action.AsCollective() || step->action.AsLibraryCall())
+      failProgram("a collective's fallback may hold only launches, copies and "
+                  "events of its channel's devices");
 }
 
 void FunctionVerifier::verifySteps(
-    const std::vector<std::unique_ptr<StepT>> &steps, bool inPrepare) const {
-  std::vector<bool> recorded(function.prepare.size() + function.steps.size());
+    const std::vector<std::unique_ptr<StepT>> &steps, bool inPrepare,
+    const StepT *parent) {
   for (const auto &step : steps) {
     checkIndex(step->device, function.device_count, "device");
     checkIndex(step->stream, maxStreams, "stream");
@@ -323,13 +327,17 @@ void FunctionVerifier::verifySteps(
       verifyCopy(*copy, inPrepare);
     } else if (const CollectiveT *collective = step->action.AsCollective()) {
       verifyCollective(*collective, step->device, inPrepare);
+      verifySteps(collective->fallback, inPrepare, step.get());
+    } else if (const LibraryCallT *call = step->action.AsLibraryCall()) {
+      verifyLibraryCall(*call, step->device, inPrepare);
     } else if (const RecordT *record = step->action.AsRecord()) {
-      checkIndex(record->event, recorded.size(), "event");
-      if (recorded[record->event])
+      checkIndex(record->event, stepCount, "event");
+      if (!recorded.try_emplace(record->event, parent).second)
         failProgram("event ", record->event, " is recorded twice");
-      recorded[record->event] = true;
     } else if (const WaitT *wait = step->action.AsWait()) {
-      if (wait->event >= recorded.size() || !recorded[wait->event])
+      // A fallback may not run, so its events are its own.
+      auto found = recorded.find(wait->event);
+      if (found == recorded.end() || found->second != parent)
         failProgram("event ", wait->event, " is awaited before it is recorded");
     } else {
       failProgram("a step has no known action");
@@ -363,7 +371,13 @@ void FunctionVerifier::verify() {
     verifyBuffer(*buffer);
   for (const auto &kernel : function.kernels)
     verifyKernel(*kernel);
+  for (const auto *list : {&function.prepare, &function.steps})
+    for (const auto &step : *list) {
+      const CollectiveT *collective = step->action.AsCollective();
+      stepCount += 1 + (collective ? collective->fallback.size() : 0);
+    }
   verifySteps(function.prepare, /*inPrepare=*/true);
+  recorded.clear();
   verifySteps(function.steps, /*inPrepare=*/false);
 }
 

@@ -75,10 +75,9 @@ class FunctionWriter {
 public:
   FunctionWriter(schedule::FuncOp func, format::FunctionT &function,
                  const SymbolTable &symbols,
-                 const llvm::StringMap<uint32_t> &binaries,
-                 const llvm::StringMap<schedule::ProductOp> &products)
+                 const llvm::StringMap<uint32_t> &binaries)
       : func(func), function(function), symbols(symbols), binaries(binaries),
-        products(products), exprs(function.exprs, func.getSymbols()) {}
+        exprs(function.exprs, func.getSymbols()) {}
 
   void write();
 
@@ -90,10 +89,10 @@ private:
               RankedTensorType type, DenseI64ArrayAttr shard);
   void writeStep(schedule::StepOp op, format::StepT &step);
   uint32_t getKernel(kernel::EntryOp entry);
-  std::unique_ptr<format::ProductT> getProduct(schedule::ProductOp op,
-                                               ExprTable &own);
-  std::vector<uint32_t> getSizeArguments(kernel::EntryOp entry);
-  format::CollectiveT getCollective(schedule::CollectiveOp first);
+  std::vector<uint32_t> getBuffers(ValueRange values) const;
+  format::LaunchT getLaunch(StringRef kernel, ValueRange values);
+  format::LibraryCallT getLibraryCall(schedule::LibraryCallOp op);
+  format::CollectiveT getCollective(schedule::CollectiveOp op);
   uint32_t getChannel(const format::ChannelT &channel);
   void noteDevice(int64_t device) {
     arenaSizes.resize(std::max<size_t>(arenaSizes.size(), device + 1));
@@ -103,8 +102,6 @@ private:
   format::FunctionT &function;
   const SymbolTable &symbols;
   const llvm::StringMap<uint32_t> &binaries;
-  /// By the name of their kernel.
-  const llvm::StringMap<schedule::ProductOp> &products;
   ExprTable exprs;
   DenseMap<Value, uint32_t> buffers, events;
   DenseMap<Operation *, uint32_t> kernels;
@@ -167,9 +164,11 @@ void FunctionWriter::writeBuffer(Value value) {
         buffer.data = getBytes(cast<DenseElementsAttr>(op.getValue()));
       })
       .Case([&](schedule::TemporaryOp op) {
-        buffer.kind = BufferKind::Arena;
+        buffer.kind =
+            op.getForLibrary() ? BufferKind::Scratch : BufferKind::Arena;
         buffer.offset = exprs.add(*op.getOffset());
-        arenaSizes[op.getDevice()] = *op.getOffset() + op.getBytes();
+        if (!op.getForLibrary())
+          arenaSizes[op.getDevice()] = *op.getOffset() + op.getBytes();
       })
       .Case([&](schedule::PersistentOp op) {
         buffer.kind = BufferKind::Persistent;
@@ -198,52 +197,51 @@ uint32_t FunctionWriter::getKernel(kernel::EntryOp entry) {
     variant.block.assign(op.getBlock().begin(), op.getBlock().end());
     variant.scratch = own.add(op.getScratch());
   }
-  if (schedule::ProductOp product = products.lookup(entry.getSymName()))
-    kernel.product = getProduct(product, own);
   return index;
 }
 
-std::unique_ptr<format::ProductT>
-FunctionWriter::getProduct(schedule::ProductOp op, ExprTable &own) {
-  auto getMatrix = [&](schedule::MatrixAttr source) {
-    std::unique_ptr<format::MatrixT> matrix;
-    if (!source)
-      return matrix;
-    matrix = std::make_unique<format::MatrixT>();
-    matrix->buffer = source.getBuffer();
-    matrix->offset = own.add(source.getOffset());
-    matrix->batch_stride = own.add(source.getBatchStride());
-    matrix->row_stride = own.add(source.getRowStride());
-    matrix->column_stride = own.add(source.getColumnStride());
-    return matrix;
-  };
-  auto product = std::make_unique<format::ProductT>();
-  product->guard = own.add(op.getGuard());
-  product->extents = own.addAll(op.getExtents());
-  product->operand_type = getDType(op.getOperandType());
-  product->result_type = getDType(op.getResultType());
-  product->lhs = getMatrix(op.getLhs());
-  product->rhs = getMatrix(op.getRhs());
-  if (FloatAttr alpha = op.getAlphaAttr())
-    product->alpha = alpha.getValueAsDouble();
-  product->bias = getMatrix(op.getBiasAttr());
-  product->addend = getMatrix(op.getAddendAttr());
-  product->activation = op.getRelu()   ? format::Activation::Relu
-                        : op.getGelu() ? format::Activation::Gelu
-                                       : format::Activation::None;
-  product->result = getMatrix(op.getResultAttr());
-  if (std::optional<StringRef> finish = op.getFinish()) {
-    product->finish = getKernel(symbols.lookup<kernel::EntryOp>(*finish));
-    llvm::append_range(product->finish_buffers, *op.getFinishBuffers());
-  }
-  return product;
+std::vector<uint32_t> FunctionWriter::getBuffers(ValueRange values) const {
+  std::vector<uint32_t> indices;
+  for (Value buffer : values)
+    indices.push_back(buffers.lookup(buffer));
+  return indices;
 }
 
-std::vector<uint32_t> FunctionWriter::getSizeArguments(kernel::EntryOp entry) {
-  std::vector<uint32_t> sizes;
+format::LaunchT FunctionWriter::getLaunch(StringRef kernel, ValueRange values) {
+  auto entry = symbols.lookup<kernel::EntryOp>(kernel);
+  format::LaunchT launch;
+  launch.kernel = getKernel(entry);
+  launch.buffers = getBuffers(values);
   for (StringAttr name : entry.getSymbols().getNames())
-    sizes.push_back(exprs.add(Expr::symbol(name)));
-  return sizes;
+    launch.sizes.push_back(exprs.add(Expr::symbol(name)));
+  return launch;
+}
+
+format::LibraryCallT
+FunctionWriter::getLibraryCall(schedule::LibraryCallOp op) {
+  format::LibraryCallT call;
+  call.routine = op.getRoutine();
+  call.guard = exprs.add(op.getGuard());
+  call.buffers = getBuffers(op.getBuffers());
+  for (NamedAttribute named : op.getArguments()) {
+    format::ArgumentT &argument = append(call.arguments);
+    argument.name = named.getName().getValue();
+    if (auto sizes = dyn_cast<SizesAttr>(named.getValue()))
+      argument.integers = exprs.addAll(sizes.getValues());
+    else if (auto type = dyn_cast<TypeAttr>(named.getValue()))
+      argument.integers = {
+          exprs.add(static_cast<int64_t>(getDType(type.getValue())))};
+    else if (auto number = dyn_cast<FloatAttr>(named.getValue()))
+      argument.number = number.getValueAsDouble();
+  }
+  if (std::optional<StringRef> finish = op.getFinish())
+    call.finish = std::make_unique<format::LaunchT>(
+        getLaunch(*finish, op.getFinishBuffers()));
+  SmallVector<Value> own(op.getReads());
+  llvm::append_range(own, op.getWrites());
+  call.fallback =
+      std::make_unique<format::LaunchT>(getLaunch(op.getKernel(), own));
+  return call;
 }
 
 uint32_t FunctionWriter::getChannel(const format::ChannelT &channel) {
@@ -255,34 +253,23 @@ uint32_t FunctionWriter::getChannel(const format::ChannelT &channel) {
   return function.channels.size() - 1;
 }
 
-format::CollectiveT
-FunctionWriter::getCollective(schedule::CollectiveOp first) {
-  format::CollectiveT collective;
-  // The two enumerations list the kinds in the same order.
-  collective.kind = static_cast<format::CollectiveKind>(first.getKind());
-  collective.dtype = getDType(first.getElement());
-  collective.counts = exprs.addAll(first.getCounts());
+format::CollectiveT FunctionWriter::getCollective(schedule::CollectiveOp op) {
   format::ChannelT channel;
-  channel.axis = first.getAxis();
-  channel.spans_processes = first.getSpansProcesses();
-  for (schedule::CollectiveOp part : first.getParts()) {
-    channel.devices.push_back(part.getDevice());
-    SmallVector<uint32_t> writes = llvm::map_to_vector(
-        part.getWrites(), [&](Value buffer) { return buffers.lookup(buffer); });
-    if (part.getKernel())
-      collective.scratch.push_back(writes.pop_back_val());
-    llvm::append_range(collective.outputs, writes);
-    if (part.getInput())
-      collective.inputs.push_back(buffers.lookup(part.getInput()));
-    else
-      llvm::append_range(collective.inputs, writes);
-  }
+  channel.axis = op.getAxis();
+  channel.spans_processes = op.getSpansProcesses();
+  llvm::append_range(channel.devices, op.getDevices());
+
+  format::CollectiveT collective;
   collective.channel = getChannel(channel);
-  if (std::optional<StringRef> name = first.getKernel()) {
-    auto entry = symbols.lookup<kernel::EntryOp>(*name);
-    collective.kernel = getKernel(entry);
-    collective.sizes = getSizeArguments(entry);
-  }
+  // The two enumerations list the kinds in the same order.
+  collective.kind = static_cast<format::CollectiveKind>(op.getKind());
+  collective.dtype = getDType(op.getElement());
+  collective.counts = exprs.addAll(op.getCounts());
+  collective.outputs = getBuffers(op.getWrites());
+  collective.inputs =
+      op.getSpansProcesses() ? collective.outputs : getBuffers(op.getInputs());
+  for (auto step : op.getFallback().getOps<schedule::StepOp>())
+    writeStep(step, append(collective.fallback));
   return collective;
 }
 
@@ -294,24 +281,29 @@ void FunctionWriter::writeStep(schedule::StepOp op, format::StepT &step) {
   step.undoes = schedule::isUndo(op);
   TypeSwitch<Operation *>(op)
       .Case([&](schedule::LaunchOp launchOp) {
-        auto entry = symbols.lookup<kernel::EntryOp>(launchOp.getKernel());
-        format::LaunchT launch;
-        launch.kernel = getKernel(entry);
-        for (Value buffer : launchOp->getOperands())
-          launch.buffers.push_back(buffers.lookup(buffer));
-        launch.sizes = getSizeArguments(entry);
+        format::LaunchT launch =
+            getLaunch(launchOp.getKernel(), launchOp->getOperands());
+        if (SizesAttr offsets = launchOp.getOffsetsAttr()) {
+          launch.offsets = exprs.addAll(offsets.getValues());
+          launch.offsets.resize(launch.buffers.size(), exprs.add(0));
+        }
         step.action.Set(std::move(launch));
+      })
+      .Case([&](schedule::LibraryCallOp call) {
+        step.action.Set(getLibraryCall(call));
       })
       .Case([&](schedule::CopyOp copyOp) {
         format::CopyT copy;
         copy.source = buffers.lookup(copyOp.getSource());
         copy.destination = buffers.lookup(copyOp.getDestination());
-        copy.source_offset = copy.destination_offset = exprs.add(0);
+        copy.source_offset = exprs.add(copyOp.getSourceOffset().value_or(0));
+        copy.destination_offset =
+            exprs.add(copyOp.getDestinationOffset().value_or(0));
         copy.size = exprs.add(copyOp.getBytes());
         step.action.Set(copy);
       })
-      .Case([&](schedule::CollectiveOp first) {
-        step.action.Set(getCollective(first));
+      .Case([&](schedule::CollectiveOp collective) {
+        step.action.Set(getCollective(collective));
       })
       .Case([&](schedule::RecordOp recordOp) {
         format::RecordT record;
@@ -346,10 +338,7 @@ void FunctionWriter::write() {
         writeStep(step, append(function.prepare));
       events.clear();
     } else if (auto step = dyn_cast<schedule::StepOp>(op)) {
-      // The first part of a collective speaks for all.
-      if (auto part = dyn_cast<schedule::CollectiveOp>(op);
-          !part || part.getRank() == 0)
-        writeStep(step, append(function.steps));
+      writeStep(step, append(function.steps));
     } else {
       writeBuffer(op.getResult(0));
     }
@@ -391,13 +380,8 @@ mlir::partita::writeProgram(ModuleOp module, const PipelineOptions &options,
   for (StringRef feature : features)
     program.cpu_features.push_back(feature.str());
 
-  llvm::StringMap<schedule::ProductOp> products;
-  for (auto op : module.getOps<schedule::ProductOp>())
-    products.try_emplace(op.getKernel(), op);
-
   SymbolTable symbols(module);
   for (auto func : module.getOps<schedule::FuncOp>())
-    FunctionWriter(func, append(program.functions), symbols, binaries, products)
-        .write();
+    FunctionWriter(func, append(program.functions), symbols, binaries).write();
   return format::serialize(program);
 }

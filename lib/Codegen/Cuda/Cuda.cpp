@@ -36,6 +36,9 @@ public:
 
   void addTensorPasses(OpPassManager &funcs,
                        WeightPolicy weights) const override;
+  void addKernelPasses(OpPassManager &pm) const override {
+    pm.addPass(schedule::createSplitAttentionPass());
+  }
   void addLaunchPasses(OpPassManager &pm) const override;
   void addCodegenPasses(OpPassManager &pm) const override;
 
@@ -49,7 +52,6 @@ void CudaBackend::addTensorPasses(OpPassManager &funcs,
   funcs.addPass(createDecomposePass({tile::canBuildAttention}));
   if (weights.reordersFilters)
     funcs.addPass(createChannelsLastPass({/*forGpu=*/true}));
-  funcs.addPass(createSplitAttentionPass());
   funcs.addPass(createSplitProductsPass());
   funcs.addPass(createHoistChecksPass());
   if (weights.isFrozen)
@@ -57,7 +59,12 @@ void CudaBackend::addTensorPasses(OpPassManager &funcs,
 }
 
 void CudaBackend::addLaunchPasses(OpPassManager &pm) const {
-  pm.addPass(schedule::createFindProductsPass());
+  // NVIDIA recommends these workspaces. A later pass reports a bad chip.
+  StringRef number = StringRef(chip).substr(StringRef("sm_").size());
+  unsigned capability = 0;
+  bool isLarge = !number.consumeInteger(10, capability) && capability >= 90;
+  pm.addPass(schedule::createFindProductsPass({isLarge ? 32 << 20 : 4 << 20}));
+  pm.addPass(schedule::createExpandCollectivesPass());
   pm.addNestedPass<kernel::FuncOp>(kernel::createCollapseLoopsPass());
 }
 

@@ -24,6 +24,7 @@ add_partita_library(PartitaHostCodegen
   MLIRUBToLLVM
   MLIRVectorToLLVM
   PartitaKernelToVector
+  PartitaScheduleTransforms
   PartitaTargetTransforms
   lldELF)
 

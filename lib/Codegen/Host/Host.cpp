@@ -10,6 +10,7 @@
 #include "Codegen/Host/Chip.h"
 #include "Codegen/Host/Passes.h"
 #include "Conversion/KernelToVector/KernelToVector.h"
+#include "Dialect/Schedule/Transforms/Passes.h"
 #include "Transforms/Passes.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -45,6 +46,9 @@ public:
 
   void addTensorPasses(OpPassManager &funcs,
                        WeightPolicy weights) const override;
+  void addLaunchPasses(OpPassManager &pm) const override {
+    pm.addPass(schedule::createExpandCollectivesPass({/*sharesMemory=*/true}));
+  }
   void addCodegenPasses(OpPassManager &pm) const override;
 
 private:

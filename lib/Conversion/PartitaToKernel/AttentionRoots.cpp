@@ -17,13 +17,6 @@ static OperandIndex locateDirectly(ArrayRef<Expr> loops) {
   return {Index(loops), {}};
 }
 
-template <typename OpTy>
-static bool isCausal(OpTy op) {
-  return op.getCausal();
-}
-
-static bool isCausal(schedule::AttentionPartsOp) { return false; }
-
 /// An operand whose heads may each serve several of the region's.
 void RootBuilder::buildHeads(Region &region, Value tensor) {
   Expr heads = kernel::getIndexExtents(region)[1], own = getSizes(tensor)[1];
@@ -61,10 +54,8 @@ Value RootBuilder::emitScore(OpTy op, Scope &scope, const OperandIndex &at,
                                emitter.emit(scope, lhs),
                                emitter.emit(scope, rhs)));
   };
-  if (isCausal(op))
+  if (op.getCausal())
     keepIfAtMost(at.index[3], at.index[2]);
-  for (const Expr &condition : at.conditions)
-    keepIfAtMost(0, condition);
   return score;
 }
 
@@ -76,8 +67,7 @@ kernel::AttentionOp RootBuilder::buildAttention(OpTy op,
   auto attention = kernel::AttentionOp::create(
       builder, loc,
       SmallVector<Expr>{query[0], query[1], query[2], getSizes(op.getKey())[2],
-                        query[3], valueSize},
-      op.getCausal());
+                        query[3], valueSize});
   buildHeads(attention.getQuery(), op.getQuery());
   buildHeads(attention.getKey(), op.getKey());
   Region &region = attention.getScore();
@@ -115,57 +105,6 @@ void RootBuilder::build(AttentionLogSumExpOp op) {
   buildEpilogue(buildAttention(op, 1).getEpilogue(), locateDirectly);
 }
 
-/// The kernel's batch counts the op's heads too, and its heads are the parts.
-void RootBuilder::build(schedule::AttentionPartsOp op) {
-  constexpr int64_t kKeysPerStep = 64;
-  SmallVector<Expr> sizes = getSizes(op);
-  Expr parts = sizes[2], keys = getSizes(op.getKey())[2];
-  Expr stretch = ceilDiv(keys, parts * kKeysPerStep) * kKeysPerStep;
-  Expr valueSize = getSizes(op.getValue())[3];
-  auto attention = kernel::AttentionOp::create(
-      builder, loc,
-      SmallVector<Expr>{sizes[0] * sizes[1], parts, sizes[3], stretch,
-                        getSizes(op.getQuery())[3], valueSize},
-      /*causal=*/false);
-
-  auto getHead = [&](ArrayRef<Expr> loops) {
-    return space.delinearize(loops[0], ArrayRef(sizes).take_front(2));
-  };
-  auto locate = [&](ArrayRef<Expr> loops, std::optional<unsigned> keyAxis) {
-    OperandIndex access{getHead(loops), {}};
-    llvm::append_range(access.index, loops.drop_front(2));
-    if (keyAxis) {
-      Expr &key = access.index[*keyAxis];
-      key = key + loops[1] * stretch;
-      space.require(access, keys - 1 - key);
-    }
-    return access;
-  };
-  auto locateKey = [&](ArrayRef<Expr> loops) { return locate(loops, 2); };
-  buildOperand(attention.getQuery(), op.getQuery(), [&](ArrayRef<Expr> loops) {
-    return locate(loops, std::nullopt);
-  });
-  buildOperand(attention.getKey(), op.getKey(), locateKey);
-  buildOperand(attention.getValue(), op.getValue(), locateKey);
-
-  Type wide = op.getType().getElementType();
-  Scope score = emitter.open(attention.getScore(), wide);
-  close(score, emitScore(op, score, locate(score.index, 3),
-                         attention.getScore().getArguments().back()));
-  auto store = [&](Scope &scope, Value value, const Expr &column) {
-    Index at = getHead(scope.index);
-    at.append({scope.index[1], scope.index[2], column});
-    emitter.store(scope, op, value, at);
-  };
-  Scope epilogue = emitter.open(attention.getEpilogue(), wide);
-  store(epilogue, attention.getEpilogue().getArgument(4), epilogue.index[3]);
-  close(epilogue);
-  Scope statistics = emitter.open(attention.getStatistics(), wide);
-  store(statistics, attention.getStatistics().getArgument(3), valueSize);
-  store(statistics, attention.getStatistics().getArgument(4), valueSize + 1);
-  close(statistics);
-}
-
 /// With weights `p` and `s = p * (gradient @ value^T - expected) * scale`, the
 /// gradients are `s @ key`, `s^T @ query` and `p^T @ gradient`.
 void RootBuilder::build(AttentionGradientOp op) {
@@ -181,8 +120,7 @@ void RootBuilder::build(AttentionGradientOp op) {
   auto chain = kernel::ChainOp::create(
       builder, loc,
       SmallVector<Expr>{sizes[0], sizes[1], sizes[2], getSizes(rhs)[2],
-                        getSizes(lhs)[3], sizes[3], getSizes(gateLhs)[3]},
-      op.getCausal() && byQueries, op.getCausal() && !byQueries);
+                        getSizes(lhs)[3], sizes[3], getSizes(gateLhs)[3]});
 
   using Factor = function_ref<Value(Scope &, ArrayRef<Expr>, Value, Value)>;
   // A factor gets the index of its score, its dot, and the query's statistic.

@@ -11,5 +11,4 @@ add_partita_library(PartitaToKernel
   FusionPlan.cpp
   GuardUpdates.cpp
   KernelBuilder.cpp
-  SplitAttention.cpp
   LINK_LIBS PartitaTargetTransforms)

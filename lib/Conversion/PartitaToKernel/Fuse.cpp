@@ -132,11 +132,6 @@ static LogicalResult fuse(func::FuncOp func, SymbolTable &symbols) {
   for (Operation &op : func.getOps())
     if (plan.kernels.contains(&op))
       dispatches.emplace_back(&op, buildKernel(&op, plan, symbols));
-  for (auto collective : func.getOps<place::CollectiveOp>())
-    if (collective.getKind() != place::CollectiveKind::AllGather &&
-        !collective.getSpansProcesses())
-      collective->setDiscardableAttr(schedule::kSumKernelAttrName,
-                                     buildSumKernel(collective, symbols));
   for (auto [root, dispatch] : dispatches)
     for (auto [old, result] :
          llvm::zip_equal(plan.kernels[root].results, dispatch.getResults()))

@@ -10,11 +10,11 @@
 #include "Conversion/PartitaToKernel/Passes.h"
 #include "Conversion/PartitaToKernel/RootBuilder.h"
 #include "Conversion/PartitaToKernel/RootInterface.h"
+#include "Dialect/Kernel/IR/Symbols.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "partita/Dialect/Partita/IR/ScalarBuilder.h"
 #include "partita/Dialect/Partita/IR/TensorBuilder.h"
 #include "partita/Dialect/Partita/IR/Verification.h"
-#include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 using namespace mlir::partita;
@@ -240,21 +240,6 @@ void partita::registerKernelModels(DialectRegistry &registry) {
     attachModels<AttentionGradientOp, AttentionLogSumExpOp, AttentionOp,
                  ConvolutionOp, MatmulOp, ScanOp, ScatterOp>(context);
   });
-  registry.addExtension(+[](MLIRContext *context, schedule::ScheduleDialect *) {
-    attachModels<schedule::AttentionPartsOp>(context);
-  });
-}
-
-/// The symbols that `func` uses, of those in `declared`.
-static SymbolsAttr findUsedSymbols(kernel::FuncOp func, SymbolsAttr declared) {
-  llvm::StringSet<> used;
-  func.walk([&](Operation *op) {
-    walkExprs(op, [&](const Expr &expr) {
-      expr.walk([&](const Expr::Atom &atom) { used.insert(atom.name); });
-    });
-  });
-  return filterSymbols(declared,
-                       [&](StringAttr name) { return used.contains(name); });
 }
 
 static kernel::FuncOp createKernel(Operation *root) {
@@ -267,28 +252,9 @@ static kernel::FuncOp createKernel(Operation *root) {
 
 static void insertKernel(kernel::FuncOp func, StringRef kind, Operation *root,
                          SymbolTable &symbols) {
-  func.setSymbolsAttr(findUsedSymbols(func, func.getSymbols()));
+  kernel::dropUnusedSymbols(func);
   func.setSymName(kind.str() + "_kernel");
   symbols.insert(func, root->getParentOp()->getIterator());
-}
-
-FlatSymbolRefAttr partita::buildSumKernel(place::CollectiveOp collective,
-                                          SymbolTable &symbols) {
-  // The sum is written as ordinary ops, on the results as stand-ins for parts.
-  OpBuilder builder(collective->getNextNode());
-  TensorBuilder b(builder, collective.getLoc());
-  Value sum;
-  for (Value part : collective.getOutputs())
-    sum = sum ? b.map<AddOp>(sum, b.widen(part)) : b.widen(part);
-  Operation *root =
-      b.cast(sum, getElementTypeOrSelf(collective.getType(0))).getDefiningOp();
-
-  kernel::FuncOp func = createKernel(root);
-  FusionPlan plan;
-  plan.addResult(root, root->getResult(0));
-  RootBuilder(root, plan, func).build();
-  insertKernel(func, "sum", root, symbols);
-  return FlatSymbolRefAttr::get(func);
 }
 
 schedule::DispatchOp partita::buildKernel(Operation *root,

@@ -18,11 +18,6 @@ namespace mlir::partita {
 schedule::DispatchOp buildKernel(Operation *root, const FusionPlan &plan,
                                  SymbolTable &symbols);
 
-/// Adds a kernel that sums one part from each rank of `collective`, for where
-/// no library does the exchange. Gives its name.
-FlatSymbolRefAttr buildSumKernel(place::CollectiveOp collective,
-                                 SymbolTable &symbols);
-
 } // namespace mlir::partita
 
 #endif // PARTITA_LIB_CONVERSION_PARTITATOKERNEL_KERNELBUILDER_H

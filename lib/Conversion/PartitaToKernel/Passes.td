@@ -10,17 +10,6 @@
 
 include "mlir/Pass/PassBase.td"
 
-def SplitAttentionPass
-    : Pass<"partita-split-attention", "::mlir::func::FuncOp"> {
-  let summary = "Spreads attention with few queries over a GPU";
-  let description = [{
-    Heads that share their keys become the queries of one head, so that a cache
-    is read once. If that leaves too few blocks, and the keys may be many, each
-    block takes a stretch of them, and a second kernel weighs the results.
-  }];
-  let dependentDialects = ["schedule::ScheduleDialect"];
-}
-
 def FusePass : Pass<"partita-fuse", "::mlir::ModuleOp"> {
   let summary = "Cuts each function into kernels";
   let description = [{

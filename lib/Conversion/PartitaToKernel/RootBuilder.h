@@ -34,7 +34,6 @@ public:
   void build(AttentionOp op);
   void build(AttentionLogSumExpOp op);
   void build(AttentionGradientOp op);
-  void build(schedule::AttentionPartsOp op);
 
 private:
   void storeResults(Scope &scope, ArrayRef<Expr> index);

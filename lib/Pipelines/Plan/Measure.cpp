@@ -76,6 +76,10 @@ partita::measurePeaks(ModuleOp module, PipelineOptions options) {
       if (op.getNumResults() != 1 ||
           !isa<schedule::BufferType>(op.getResult(0).getType()))
         continue;
+      // A device that is short of memory does without its libraries.
+      if (auto temporary = dyn_cast<schedule::TemporaryOp>(op);
+          temporary && temporary.getForLibrary())
+        continue;
       int64_t device = schedule::getBufferDevice(op.getResult(0));
       int64_t bytes =
           evaluateSize(schedule::getBufferSize(op.getResult(0)), func, options);

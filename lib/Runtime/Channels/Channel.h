@@ -22,9 +22,8 @@ class Channel {
 public:
   virtual ~Channel() = default;
 
-  /// Whether the plain steps that follow a collective do its work. If not, the
-  /// runner calls `issue` and skips them.
-  virtual bool expands(const format::CollectiveT &) const { return false; }
+  /// If so, the runner calls `issue`, and skips the collective's fallback.
+  virtual bool carries(const format::CollectiveT &) const { return true; }
 
   /// Takes the memory for a step's collective, before the call does any work.
   virtual void reserve(const Invocation &, uint32_t /*step*/) {}
@@ -36,7 +35,7 @@ public:
                      std::span<void *const> streams) = 0;
 };
 
-/// In the order of the function's channels.
+/// In the order of the function's channels. Null where only fallbacks run.
 using Channels = std::vector<std::unique_ptr<Channel>>;
 
 } // namespace partita::runtime

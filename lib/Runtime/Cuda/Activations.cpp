@@ -7,6 +7,8 @@
 
 #include "Runtime/Cuda/Activations.h"
 
+#include "Runtime/Error.h"
+
 #include <bit>
 #include <cmath>
 #include <numbers>
@@ -23,14 +25,19 @@ using Row = std::array<float, 2 * side>;
 /// `real` computes it.
 static Row activate(const Matmul &real, Devices &devices, uint32_t device,
                     const Row &bias) {
-  const format::ProductT &like = *real.product.format;
-  format::ProductT format;
-  format.operand_type = like.operand_type;
-  format.result_type = like.result_type;
-  format.activation = like.activation;
-  format.bias = std::make_unique<format::MatrixT>();
   Product::Matrix square{.leading = side};
-  Product product{&format, 1, side, side, side, square, square, {}, {}, square};
+  Product product{.operandType = real.product.operandType,
+                  .resultType = real.product.resultType,
+                  .batch = 1,
+                  .m = side,
+                  .n = side,
+                  .k = side,
+                  .lhs = square,
+                  .rhs = square,
+                  .result = square,
+                  .bias = Product::Matrix(),
+                  .activation = real.product.activation,
+                  .workspaceBytes = real.product.workspaceBytes};
   product.lhs.isTransposed = real.product.lhs.isTransposed;
   product.rhs.isTransposed = real.product.rhs.isTransposed;
 
@@ -40,7 +47,7 @@ static Row activate(const Matmul &real, Devices &devices, uint32_t device,
   Row row;
   Stream stream(gpu);
   Memory memory =
-      devices.allocate(device, alignment + 3 * bytes + library.workspaceBytes);
+      devices.allocate(device, alignment + 3 * bytes + product.workspaceBytes);
   char *zeros =
       memory.get() + -reinterpret_cast<uintptr_t>(memory.get()) % alignment;
   char *added = zeros + bytes, *result = added + bytes;
@@ -91,15 +98,15 @@ static bool geluIsPrecise(const Activate &activate) {
 
 const char *findActivationFlaw(const Matmul &matmul, Devices &devices,
                                uint32_t device, bool mayWait) {
-  const format::ProductT &format = *matmul.product.format;
-  if (format.activation == format::Activation::None)
+  const Product &product = matmul.product;
+  if (product.activation == Activation::None)
     return nullptr;
-  bool isRelu = format.activation == format::Activation::Relu;
+  bool isRelu = product.activation == Activation::Relu;
   const char *flaw = isRelu ? "its ReLU lost NaN in a test"
                             : "its GELU was imprecise in a test";
   const BlasLt &library = matmul.library;
-  std::tuple key(matmul.algorithm, format.activation, format.operand_type,
-                 format.result_type);
+  std::tuple key(matmul.algorithm, product.activation, product.operandType,
+                 product.resultType);
   {
     std::lock_guard lock(library.verdictsMutex);
     if (auto found = library.verdicts.find(key);
@@ -113,7 +120,7 @@ const char *findActivationFlaw(const Matmul &matmul, Devices &devices,
   };
   bool isExact =
       isRelu ? reluKeepsNan(run)
-             : format.result_type == format::DType::F32 && geluIsPrecise(run);
+             : product.resultType == format::DType::F32 && geluIsPrecise(run);
   std::lock_guard lock(library.verdictsMutex);
   library.verdicts[key] = isExact;
   return isExact ? nullptr : flaw;

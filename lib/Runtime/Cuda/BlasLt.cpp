@@ -10,7 +10,6 @@
 
 #include "Runtime/Cuda/BlasLt.h"
 
-#include "Runtime/Cuda/GpuInfo.h"
 #include "Runtime/Function.h"
 #include "Runtime/Installation.h"
 #include "Runtime/TensorType.h"
@@ -123,9 +122,6 @@ static const BlasLtApi &loadBlasLt(const Api &api) {
 
 BlasLt::BlasLt(const Gpu &gpu)
     : gpu(gpu), api(loadBlasLt(gpu.api)),
-      workspaceBytes(getComputeCapability(gpu.api, gpu.ordinal) >= 90
-                         ? 32 << 20
-                         : 4 << 20),
       handle(nullptr, api.destroy.function) {
   CurrentGpu current(gpu);
   void *created = nullptr;
@@ -144,19 +140,18 @@ static BlasLtObject makeOperation(const BlasLtApi &api,
   // These never round f32 operands to TF32.
   constexpr int compute32F = 68, compute64F = 70;
   constexpr uint32_t plain = 1, relu = 2, bias = 4, gelu = 32;
-  const format::ProductT &format = *product.format;
-  bool isDouble = format.operand_type == DType::F64;
+  bool isDouble = product.operandType == DType::F64;
   BlasLtObject operation =
       api.operation.make(isDouble ? compute64F : compute32F,
                          getDataType(isDouble ? DType::F64 : DType::F32));
   api.operation.set<int32_t>(operation, TransA, product.rhs.isTransposed);
   api.operation.set<int32_t>(operation, TransB, product.lhs.isTransposed);
   uint32_t epilogue =
-      (format.bias ? bias : 0) |
-      std::array{0U, relu, gelu}[static_cast<size_t>(format.activation)];
+      (product.bias ? bias : 0) |
+      std::array{0U, relu, gelu}[static_cast<size_t>(product.activation)];
   api.operation.set<uint32_t>(operation, Epilogue, epilogue ? epilogue : plain);
   // The heuristic reads only this address's alignment, so it gets the worst.
-  if (format.bias)
+  if (product.bias)
     api.operation.set<int64_t>(operation, Bias, Function::bufferAlignment);
   return operation;
 }
@@ -184,33 +179,33 @@ static uint32_t getAlignment(const Product::Matrix &matrix, DType type) {
 }
 
 static const Product::Matrix &getAddend(const Product &product) {
-  return product.format->addend ? product.addend : product.result;
+  return product.addend ? *product.addend : product.result;
 }
 
 Matmul::Matmul(const BlasLt &library, const Product &product)
     : library(library), product(product),
       operation(makeOperation(library.api, product)),
-      lhs(makeLayout(library.api, product, product.lhs,
-                     product.format->operand_type, product.m, product.k)),
-      rhs(makeLayout(library.api, product, product.rhs,
-                     product.format->operand_type, product.k, product.n)),
+      lhs(makeLayout(library.api, product, product.lhs, product.operandType,
+                     product.m, product.k)),
+      rhs(makeLayout(library.api, product, product.rhs, product.operandType,
+                     product.k, product.n)),
       addend(makeLayout(library.api, product, getAddend(product),
-                        product.format->result_type, product.m, product.n)),
+                        product.resultType, product.m, product.n)),
       result(makeLayout(library.api, product, product.result,
-                        product.format->result_type, product.m, product.n)) {
+                        product.resultType, product.m, product.n)) {
   const BlasLtApi &api = library.api;
   BlasLtObject preference = api.preference.make();
   api.preference.set<uint64_t>(preference, MaxWorkspace,
-                               library.workspaceBytes);
+                               product.workspaceBytes);
   // The other schemes round the parts of a split sum to the result's type.
   constexpr uint32_t inComputeType = 2;
   api.preference.set<uint32_t>(preference, ReductionSchemes, inComputeType);
   int attribute = AlignmentOfA;
   for (uint32_t alignment :
-       {getAlignment(product.rhs, product.format->operand_type),
-        getAlignment(product.lhs, product.format->operand_type),
-        getAlignment(getAddend(product), product.format->result_type),
-        getAlignment(product.result, product.format->result_type)})
+       {getAlignment(product.rhs, product.operandType),
+        getAlignment(product.lhs, product.operandType),
+        getAlignment(getAddend(product), product.resultType),
+        getAlignment(product.result, product.resultType)})
     api.preference.set<uint32_t>(preference, attribute++, alignment);
 
   Candidate best{};
@@ -225,23 +220,22 @@ Matmul::Matmul(const BlasLt &library, const Product &product)
 }
 
 void Matmul::issue(const Buffers &buffers, StreamHandle stream) {
-  const format::ProductT &format = *product.format;
-  if (format.bias)
-    library.api.operation.set<const char *>(operation, Bias,
-                                            buffers.bias + product.bias.offset);
+  if (product.bias)
+    library.api.operation.set<const char *>(
+        operation, Bias, buffers.bias + product.bias->offset);
   char *d = buffers.result + product.result.offset;
-  const char *c = format.addend ? buffers.addend + product.addend.offset : d;
+  const char *c = product.addend ? buffers.addend + product.addend->offset : d;
   auto multiply = [&]<typename Scale>(Scale alpha, Scale beta) {
     library.api.matmul(library.handle.get(), operation.get(), &alpha,
                        buffers.rhs + product.rhs.offset, rhs.get(),
                        buffers.lhs + product.lhs.offset, lhs.get(), &beta, c,
                        addend.get(), d, result.get(), &algorithm,
-                       buffers.workspace, library.workspaceBytes, stream);
+                       buffers.workspace, product.workspaceBytes, stream);
   };
-  if (format.operand_type == DType::F64)
-    multiply(format.alpha, format.addend ? 1.0 : 0.0);
+  if (product.operandType == DType::F64)
+    multiply(product.alpha, product.addend ? 1.0 : 0.0);
   else
-    multiply(static_cast<float>(format.alpha), format.addend ? 1.0F : 0.0F);
+    multiply(static_cast<float>(product.alpha), product.addend ? 1.0F : 0.0F);
 }
 
 } // namespace partita::runtime::cuda

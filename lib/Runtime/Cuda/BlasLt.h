@@ -9,7 +9,7 @@
 #define PARTITA_LIB_RUNTIME_CUDA_BLASLT_H
 
 #include "Runtime/Cuda/Gpu.h"
-#include "Runtime/Product.h"
+#include "Runtime/Cuda/Product.h"
 
 #include <map>
 #include <mutex>
@@ -36,15 +36,12 @@ public:
 
   const Gpu &gpu;
   const BlasLtApi &api;
-  /// What NVIDIA recommends for the GPU.
-  const int64_t workspaceBytes;
   BlasLtObject handle;
 
   /// Whether an algorithm's activation has proved exact, by the types of the
   /// operands and of the result.
   mutable std::map<
-      std::tuple<Algorithm, format::Activation, format::DType, format::DType>,
-      bool>
+      std::tuple<Algorithm, Activation, format::DType, format::DType>, bool>
       verdicts;
   mutable std::mutex verdictsMutex;
 };

@@ -18,8 +18,8 @@ class NcclChannel final : public Channel {
 public:
   explicit NcclChannel(NcclGroup &group) : group(group) {}
 
-  bool expands(const format::CollectiveT &collective) const override {
-    return !NcclGroup::supports(collective);
+  bool carries(const format::CollectiveT &collective) const override {
+    return NcclGroup::supports(collective);
   }
   void reserve(const Invocation &, uint32_t) override { group.connect(); }
   void issue(const Invocation &invocation, uint32_t step,

@@ -7,11 +7,11 @@
 
 #include "Runtime/Cuda/CudaDriver.h"
 
-#include "Runtime/Channels/CopyChannel.h"
 #include "Runtime/Cuda/CallerCapture.h"
 #include "Runtime/Cuda/CudaChannels.h"
 #include "Runtime/Cuda/CudaRunner.h"
 #include "Runtime/Cuda/GpuInfo.h"
+#include "Runtime/Cuda/MatmulRoutine.h"
 #include "Runtime/TensorType.h"
 
 #include <algorithm>
@@ -72,22 +72,22 @@ CudaDriver::CudaDriver(CudaPlatform &platform, const Loading &loading)
   for (const Function::Step &step : function.steps) {
     if (const format::CopyT *copy = step.format->action.AsCopy()) {
       connect(*copy);
-    } else if (step.expansionSize) {
+    } else if (step.fallbackSize) {
       localChannels.insert(step.format->action.AsCollective()->channel);
-    } else if (const format::LaunchT *launch = step.format->action.AsLaunch()) {
+    } else if (const format::LaunchT *launch =
+                   findLaunch(step.format->action)) {
       Device &device = loaded[step.format->device];
       const format::KernelT &kernel = *function.format.kernels[launch->kernel];
-      if (!device.kernels[launch->kernel].empty())
-        continue;
       withPlace(concat("loading kernel '", kernel.name, "' on GPU ",
                        device.gpu->ordinal),
                 [&] {
                   loadKernel(program, device, launch->kernel);
-                  if (kernel.product && blasLt.isOn())
-                    offerProduct(program, step.format->device, launch->kernel);
+                  if (step.format->action.AsLibraryCall())
+                    loadLibraryCall(program, &step - function.steps.data());
                 });
     }
   }
+
   for (uint32_t channel : localChannels)
     if (NcclGroup *group = findNcclGroup(*function.format.channels[channel]))
       ncclGroups[channel] = group;
@@ -103,6 +103,8 @@ CudaDriver::CudaDriver(CudaPlatform &platform, const Loading &loading)
 
 void CudaDriver::loadKernel(const format::ProgramT &program, Device &device,
                             uint32_t index) {
+  if (!device.kernels[index].empty())
+    return;
   constexpr int64_t defaultSharedLimit = 48 << 10;
   const format::KernelT &kernel = *function.format.kernels[index];
   ExprValues values;
@@ -125,24 +127,32 @@ void CudaDriver::loadKernel(const format::ProgramT &program, Device &device,
   }
 }
 
-void CudaDriver::offerProduct(const format::ProgramT &program, uint32_t index,
-                              uint32_t kernel) {
-  const format::ProductT &product = *function.format.kernels[kernel]->product;
-  libraries.resize(loaded.size(), {.isOffered = std::vector<bool>(
-                                       function.format.kernels.size())});
-  Device &device = loaded[index];
-  Plan::Library &library = libraries[index];
-  library.isOffered[kernel] = true;
-  if (!device.blasLt && library.refusal.empty())
-    if (auto failure = blasLt.findFailure(
-            [&] { device.blasLt = &platform.getBlasLt(*device.gpu); }))
-      library.refusal = blasLt.describe(
-          concat("on GPU ", device.gpu->ordinal, ", ", *failure));
-  if (!device.blasLt)
+std::unique_ptr<GpuRoutine> CudaDriver::createRoutine(const std::string &name,
+                                                      uint32_t device) {
+  if (name == "cublaslt.matmul")
+    return blasLt.isOn()
+               ? createMatmulRoutine(platform, devices, device, blasLt)
+               : nullptr;
+  fallbacks.add(concat("generated kernels ran in place of ", name,
+                       ": this runtime has no such routine"));
+  return nullptr;
+}
+
+void CudaDriver::loadLibraryCall(const format::ProgramT &program,
+                                 uint32_t step) {
+  const format::StepT &source = *function.steps[step].format;
+  const format::LibraryCallT &call = *source.action.AsLibraryCall();
+  Device &device = loaded[source.device];
+  auto [found, isNew] = device.routines.try_emplace(call.routine);
+  std::unique_ptr<GpuRoutine> &routine = found->second;
+  if (isNew)
+    routine = createRoutine(call.routine, source.device);
+  if (!routine)
     return;
-  library.workspaceBytes = device.blasLt->workspaceBytes;
-  if (!product.result && device.kernels[product.finish].empty())
-    loadKernel(program, device, product.finish);
+  stepRoutines.resize(function.steps.size());
+  stepRoutines[step] = routine.get();
+  if (call.finish && routine->refusal.empty())
+    loadKernel(program, device, call.finish->kernel);
 }
 
 void CudaDriver::connect(const format::CopyT &copy) {
@@ -197,7 +207,7 @@ Channels CudaDriver::createChannels(bool isForCaptures) const {
       if (group != ncclGroups.end())
         nccl.noteFallback("with several GPUs in a process, it can deadlock in "
                           "a captured graph");
-      channels.push_back(std::make_unique<CopyChannel>());
+      channels.emplace_back();
     }
   }
   return channels;

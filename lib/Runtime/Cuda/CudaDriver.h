@@ -10,7 +10,7 @@
 
 #include "Runtime/Channels/Channel.h"
 #include "Runtime/Cuda/CudaPlatform.h"
-#include "Runtime/Cuda/Settings.h"
+#include "Runtime/Cuda/GpuRoutine.h"
 #include "Runtime/Driver.h"
 
 #include <set>
@@ -22,8 +22,8 @@ public:
   CudaDriver(CudaPlatform &platform, const Loading &loading);
   ~CudaDriver() override { drain(); }
 
-  std::span<const Plan::Library> getLibraries() const override {
-    return libraries;
+  std::span<const Routine *const> getRoutines() const override {
+    return stepRoutines;
   }
   std::unique_ptr<Capture> findCapture(const PartitaCall &call) const override;
   std::unique_ptr<Runner> createRunner(bool isForCaptures) override;
@@ -38,11 +38,10 @@ public:
     return peers.at({source.ordinal, destination.ordinal});
   }
 
-  /// Only for a device whose library takes some product.
-  const BlasLt &getBlasLt(uint32_t device) const {
-    return *loaded[device].blasLt;
+  /// Only for a step that has one.
+  const GpuRoutine &getRoutine(uint32_t step) const {
+    return static_cast<const GpuRoutine &>(*stepRoutines[step]);
   }
-
   Channels createChannels(bool isForCaptures) const;
   bool usesNccl() const { return !ncclGroups.empty(); }
   /// Throws if a queued collective has failed.
@@ -66,7 +65,8 @@ public:
 private:
   struct Device {
     const Gpu *gpu = nullptr;
-    const BlasLt *blasLt = nullptr;
+    /// By name; null for those that are off or unknown.
+    std::map<std::string, std::unique_ptr<GpuRoutine>> routines;
     /// Indexed by kernel, then by variant. Only those that the device launches.
     std::vector<std::vector<KernelHandle>> kernels;
   };
@@ -75,9 +75,10 @@ private:
                                  const format::BinaryT &binary) const;
   void loadKernel(const format::ProgramT &program, Device &device,
                   uint32_t index);
-  /// Lets cuBLASLt take a kernel's product, if it is there.
-  void offerProduct(const format::ProgramT &program, uint32_t index,
-                    uint32_t kernel);
+  /// Returns null if the routine is turned off or unknown.
+  std::unique_ptr<GpuRoutine> createRoutine(const std::string &name,
+                                            uint32_t device);
+  void loadLibraryCall(const format::ProgramT &program, uint32_t step);
   void connect(const format::CopyT &copy);
   /// Returns null if the channel's collectives have to run as copies.
   NcclGroup *findNcclGroup(const format::ChannelT &channel);
@@ -87,7 +88,8 @@ private:
   std::vector<Device> loaded;
   /// By GPU and binary.
   std::map<std::pair<int, uint32_t>, Owned<ModuleHandle>> modules;
-  std::vector<Plan::Library> libraries;
+  /// By step, or empty.
+  std::vector<const Routine *> stepRoutines;
   /// By source and destination.
   std::map<std::pair<int, int>, PeerCopies> peers;
   /// By channel, for those that NCCL carries.

@@ -114,8 +114,8 @@ void CudaRunner::launch(const Invocation &invocation, CurrentGpu &current,
                         uint32_t index) {
   const Function::Step &step = function.steps[index];
   bool isDelegated =
-      work.products.issue(invocation, current, index, lanes[step.lane]);
-  if (isDelegated && !invocation.plan.getProduct(index)->finish.hasWork)
+      work.libraryCalls.issue(invocation, current, index, lanes[step.lane]);
+  if (isDelegated && !invocation.plan.getLibraryStep(index)->finish.hasWork)
     return;
   KernelLaunch launch = isDelegated ? work.getFinish(invocation, index)
                                     : work.getLaunch(invocation, index);
@@ -125,7 +125,7 @@ void CudaRunner::launch(const Invocation &invocation, CurrentGpu &current,
       lanes[step.lane].use(current), launch.arguments, nullptr);
   if (result == Result::Success)
     return;
-  uint32_t kernel = step.format->action.AsLaunch()->kernel;
+  uint32_t kernel = findLaunch(step.format->action)->kernel;
   withPlace(concat("launching kernel '", function.format.kernels[kernel]->name,
                    "' on device ", step.format->device),
             [&] { api.launchKernel.check(result); });
@@ -168,12 +168,12 @@ uint32_t CudaRunner::issueStep(const Invocation &invocation,
   } else if (work.isCarried(action)) {
     if (invocation.includes(index) && !invocation.omits(index, hasFailedCheck))
       issueTimed([&] { communicate(invocation, current, index); });
-    return index + 1 + step.expansionSize;
+    return index + 1 + step.fallbackSize;
   } else if (invocation.hasWork(index) &&
              !invocation.omits(index, hasFailedCheck)) {
     issueTimed([&] {
-      action.AsLaunch() ? launch(invocation, current, index)
-                        : transfers.issue(invocation, current, index, stream);
+      findLaunch(action) ? launch(invocation, current, index)
+                         : transfers.issue(invocation, current, index, stream);
     });
   }
   if (const Event *check = work.getCheck(index))

@@ -20,22 +20,10 @@ static std::vector<uint32_t> findBuffers(const Function &function,
   const format::ActionUnion &action = function.steps[index].format->action;
   if (const format::CopyT *copy = action.AsCopy())
     return {copy->source, copy->destination};
-  const format::LaunchT &launch = *action.AsLaunch();
   if (piece == Piece::Own)
-    return launch.buffers;
-  const format::ProductT &product =
-      *function.format.kernels[launch.kernel]->product;
-  std::vector<uint32_t> buffers;
-  if (piece == Piece::Finish) {
-    for (uint32_t position : product.finish_buffers)
-      buffers.push_back(launch.buffers[position]);
-    return buffers;
-  }
-  for (const auto *matrix : {&product.lhs, &product.rhs, &product.bias,
-                             &product.addend, &product.result})
-    if (*matrix)
-      buffers.push_back(launch.buffers[(*matrix)->buffer]);
-  return buffers;
+    return findLaunch(action)->buffers;
+  const format::LibraryCallT &call = *action.AsLibraryCall();
+  return piece == Piece::Finish ? call.finish->buffers : call.buffers;
 }
 
 /// Returns the blocks of the inputs and outputs that a node uses.
@@ -81,9 +69,9 @@ bool Replay::fitsInGraph(const Invocation &invocation, uint32_t index) const {
   // With several GPUs in a process, NCCL can deadlock in a graph.
   if (work.isCarried(action))
     return false;
-  if (invocation.plan.getProduct(index))
-    return !options.omitsMovingProducts ||
-           findMovingBlocks(function, index, Piece::Product).empty();
+  if (invocation.plan.getLibraryStep(index))
+    return !options.omitsMovingRoutines ||
+           findMovingBlocks(function, index, Piece::Routine).empty();
   const format::CopyT *copy = action.AsCopy();
   if (!copy || !invocation.plan.steps[index].hasWork)
     return true;
@@ -113,10 +101,10 @@ Replay::findRuns(const Invocation &invocation, uint32_t begin,
     const Function::Step &step = function.steps[index];
     const format::ActionUnion &action = step.format->action;
     bool fits = fitsInGraph(invocation, index);
-    if (step.expansionSize && !fits) {
+    if (step.fallbackSize && !fits) {
       std::ranges::for_each(open, close);
-      index += step.expansionSize;
-    } else if (fits && (action.AsLaunch() || action.AsCopy())) {
+      index += step.fallbackSize;
+    } else if (fits && (findLaunch(action) || action.AsCopy())) {
       open[step.lane].push_back(index);
     } else {
       close(open[step.lane]);
@@ -138,12 +126,12 @@ NodeHandle Replay::addStep(const Invocation &invocation, CurrentGpu &current,
       patches.push_back({graph, node, index, piece, std::move(blocks)});
     return node;
   };
-  if (!work.products.accepts(invocation, current, index))
+  if (!work.libraryCalls.accepts(invocation, current, index))
     return add(Piece::Own, after);
-  NodeHandle product = add(Piece::Product, after);
-  return invocation.plan.getProduct(index)->finish.hasWork
-             ? add(Piece::Finish, {&product, 1})
-             : product;
+  NodeHandle routine = add(Piece::Routine, after);
+  return invocation.plan.getLibraryStep(index)->finish.hasWork
+             ? add(Piece::Finish, {&routine, 1})
+             : routine;
 }
 
 bool Replay::addPart(const Invocation &invocation, CurrentGpu &current,
@@ -191,13 +179,13 @@ bool Replay::update(const Invocation &invocation, CurrentGpu &current) {
     if (function.steps[patch.step].format->action.AsCopy() &&
         work.findGraphObstacle(invocation, patch.step))
       return false;
-    // Capturing a product costs more than issuing it between two graphs.
+    // Capturing a library call costs more than issuing it between two graphs.
     constexpr unsigned maxRecaptures = 3;
-    if (patch.piece == Piece::Product && recaptures == maxRecaptures) {
-      options.omitsMovingProducts = true;
+    if (patch.piece == Piece::Routine && recaptures == maxRecaptures) {
+      options.omitsMovingRoutines = true;
       return false;
     }
-    hasRecaptured |= patch.piece == Piece::Product;
+    hasRecaptured |= patch.piece == Piece::Routine;
     work.describe(invocation, current, patch.step, patch.piece,
                   [&](const auto &description) {
                     patch.graph.update(patch.node, description);

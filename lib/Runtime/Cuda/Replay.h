@@ -35,8 +35,8 @@ public:
   struct Options {
     /// Makes one graph if every step can be in it.
     bool triesWhole;
-    /// Leaves out the library's products of inputs and outputs.
-    bool omitsMovingProducts;
+    /// Leaves out the library calls on inputs and outputs.
+    bool omitsMovingRoutines;
   };
 
   Replay(const Invocation &invocation, CurrentGpu &current, StepWork &work,
@@ -83,7 +83,7 @@ private:
   const CudaDriver &driver;
   const Function &function;
   Options options;
-  /// The calls in a row that had to capture a product again.
+  /// The calls in a row that had to capture a library call again.
   unsigned recaptures = 0;
   std::deque<Part> parts;
   std::vector<Part *> partsBySteps;

@@ -34,14 +34,14 @@ bool ReplayCache::noteSighting() {
 
 std::unique_ptr<Replay> ReplayCache::build(const Invocation &invocation,
                                            CurrentGpu &current,
-                                           bool omitsMovingProducts) {
+                                           bool omitsMovingRoutines) {
   std::unique_ptr<Replay> replay;
   for (bool triesWhole : {true, false})
     if (!replay)
       work.driver.graphs.attempt([&] {
         replay = std::make_unique<Replay>(
             invocation, current, work,
-            Replay::Options{triesWhole, omitsMovingProducts});
+            Replay::Options{triesWhole, omitsMovingRoutines});
       });
   return replay;
 }
@@ -65,13 +65,13 @@ Replay *ReplayCache::find(const Invocation &invocation, CurrentGpu &current) {
       replay.reset();
     if (!suits)
       replay =
-          build(invocation, current, replay->getOptions().omitsMovingProducts);
+          build(invocation, current, replay->getOptions().omitsMovingRoutines);
   } else {
     if (!noteSighting())
       return nullptr;
     if (entries.size() == capacity)
       entries.pop_back();
-    replay = build(invocation, current, /*omitsMovingProducts=*/false);
+    replay = build(invocation, current, /*omitsMovingRoutines=*/false);
     entries.push_front({key, nullptr});
   }
   entries.front().replay = std::move(replay);

@@ -39,7 +39,7 @@ private:
   bool noteSighting();
   /// Returns null if the driver refuses.
   std::unique_ptr<Replay> build(const Invocation &invocation,
-                                CurrentGpu &current, bool omitsMovingProducts);
+                                CurrentGpu &current, bool omitsMovingRoutines);
 
   StepWork &work;
   std::vector<uint32_t> fixedBlocks;

@@ -14,10 +14,9 @@
 namespace partita::runtime::cuda {
 
 StepWork::StepWork(const CudaDriver &driver, bool isForCaptures)
-    : driver(driver), products(driver),
+    : driver(driver), libraryCalls(driver),
       channels(driver.createChannels(isForCaptures)), function(driver.function),
-      // A finishing kernel may take one buffer more than its launch.
-      argumentValues(function.maxArguments + 1) {
+      argumentValues(function.maxArguments) {
   for (int64_t &value : argumentValues)
     argumentPointers.push_back(&value);
 
@@ -26,26 +25,26 @@ StepWork::StepWork(const CudaDriver &driver, bool isForCaptures)
       checks.try_emplace(index, driver.getGpu(step.format->device));
 }
 
-KernelLaunch StepWork::makeLaunch(const Invocation &invocation,
-                                  const Function::Step &step,
-                                  uint32_t kernelIndex,
+KernelLaunch StepWork::makeLaunch(const Invocation &invocation, uint32_t device,
+                                  const format::LaunchT &launch,
                                   const Plan::Step &planned,
-                                  size_t bufferCount) {
+                                  uint32_t firstSize) {
   constexpr int64_t maxGridX = INT32_MAX, maxGridYZ = UINT16_MAX;
-  const format::KernelT &kernel = *function.format.kernels[kernelIndex];
+  const format::KernelT &kernel = *function.format.kernels[launch.kernel];
   auto [x, y, z] = planned.grid;
   if (x > maxGridX || y > maxGridYZ || z > maxGridYZ)
     failArgument("these shapes need a grid of ", x, "x", y, "x", z,
                  " for kernel '", kernel.name,
                  "', which is more than a GPU allows");
 
-  std::copy_n(invocation.plan.launchSizes.begin() + step.firstSize,
-              step.format->action.AsLaunch()->sizes.size(),
-              argumentValues.data() + bufferCount);
-  KernelLaunch result{.kernel = driver.getKernel(step.format->device,
-                                                 kernelIndex, planned.variant),
-                      .sharedBytes = static_cast<unsigned>(planned.bytes),
-                      .arguments = argumentPointers.data()};
+  std::copy_n(invocation.plan.launchSizes.begin() + firstSize,
+              launch.sizes.size(),
+              argumentValues.data() + launch.buffers.size());
+
+  KernelLaunch result{
+      .kernel = driver.getKernel(device, launch.kernel, planned.variant),
+      .sharedBytes = static_cast<unsigned>(planned.bytes),
+      .arguments = argumentPointers.data()};
   std::ranges::copy(planned.grid, result.grid.begin());
   std::ranges::copy(kernel.variants[planned.variant]->block,
                     result.block.begin());
@@ -54,25 +53,24 @@ KernelLaunch StepWork::makeLaunch(const Invocation &invocation,
 
 KernelLaunch StepWork::getLaunch(const Invocation &invocation, uint32_t index) {
   const Function::Step &step = function.steps[index];
-  const format::LaunchT &launch = *step.format->action.AsLaunch();
+  const format::LaunchT &launch = *findLaunch(step.format->action);
   for (size_t buffer = 0; buffer < launch.buffers.size(); ++buffer)
     argumentValues[buffer] =
         reinterpret_cast<int64_t>(invocation.getArgument(step, buffer));
-  return makeLaunch(invocation, step, launch.kernel,
-                    invocation.plan.steps[index], launch.buffers.size());
+  return makeLaunch(invocation, step.format->device, launch,
+                    invocation.plan.steps[index], step.firstSize);
 }
 
 KernelLaunch StepWork::getFinish(const Invocation &invocation, uint32_t index) {
   const Function::Step &step = function.steps[index];
-  const Plan::LibraryStep &planned = *invocation.plan.getProduct(index);
-  const format::ProductT &product = *planned.product.format;
-  size_t count = 0;
-  for (uint32_t buffer : product.finish_buffers)
-    argumentValues[count++] =
-        reinterpret_cast<int64_t>(invocation.getArgument(step, buffer));
-  argumentValues[count++] = reinterpret_cast<int64_t>(
-      invocation.getPartialResult(step.format->device));
-  return makeLaunch(invocation, step, product.finish, planned.finish, count);
+  const format::LibraryCallT &call = *step.format->action.AsLibraryCall();
+  std::ranges::transform(
+      call.finish->buffers, argumentValues.begin(), [&](uint32_t buffer) {
+        return reinterpret_cast<int64_t>(invocation.getAddress(buffer));
+      });
+  return makeLaunch(invocation, step.format->device, *call.finish,
+                    invocation.plan.getLibraryStep(index)->finish,
+                    step.firstSize + call.fallback->sizes.size());
 }
 
 DeviceCopy StepWork::getCopy(const Invocation &invocation,

@@ -8,7 +8,7 @@
 #ifndef PARTITA_LIB_RUNTIME_CUDA_STEPWORK_H
 #define PARTITA_LIB_RUNTIME_CUDA_STEPWORK_H
 
-#include "Runtime/Cuda/LibraryProducts.h"
+#include "Runtime/Cuda/LibraryCalls.h"
 
 namespace partita::runtime::cuda {
 
@@ -18,11 +18,11 @@ public:
   StepWork(const CudaDriver &driver, bool isForCaptures);
 
   /// A step's own work, or the two halves that stand in for a launch.
-  enum class Piece { Own, Product, Finish };
+  enum class Piece { Own, Routine, Finish };
 
   /// The arguments of these results last until the next call.
   KernelLaunch getLaunch(const Invocation &invocation, uint32_t index);
-  /// Only if the step's product has a finishing kernel.
+  /// Only if the step's library call has a finishing kernel.
   KernelLaunch getFinish(const Invocation &invocation, uint32_t index);
 
   /// The source must not be an offloaded weight.
@@ -35,7 +35,8 @@ public:
   /// Whether `action` is a collective that its channel issues.
   bool isCarried(const format::ActionUnion &action) const {
     const format::CollectiveT *collective = action.AsCollective();
-    return collective && !channels[collective->channel]->expands(*collective);
+    return collective && channels[collective->channel] &&
+           channels[collective->channel]->carries(*collective);
   }
 
   /// Passes `use` a launch, a copy or a graph, with the GPU that runs it
@@ -43,10 +44,10 @@ public:
   template <typename Fn>
   void describe(const Invocation &invocation, CurrentGpu &current,
                 uint32_t index, Piece piece, Fn use) {
-    if (piece == Piece::Product)
-      return use(products.capture(invocation, current, index));
+    if (piece == Piece::Routine)
+      return use(libraryCalls.capture(invocation, current, index));
     const format::StepT &step = *function.steps[index].format;
-    if (step.action.AsLaunch()) {
+    if (findLaunch(step.action)) {
       current.select(driver.getGpu(step.device));
       return use(piece == Piece::Own ? getLaunch(invocation, index)
                                      : getFinish(invocation, index));
@@ -69,14 +70,14 @@ public:
   }
 
   const CudaDriver &driver;
-  LibraryProducts products;
+  LibraryCalls libraryCalls;
   const Channels channels;
 
 private:
-  /// The first `bufferCount` arguments must be in place.
-  KernelLaunch makeLaunch(const Invocation &invocation,
-                          const Function::Step &step, uint32_t kernelIndex,
-                          const Plan::Step &planned, size_t bufferCount);
+  /// The addresses of the buffers must be in place.
+  KernelLaunch makeLaunch(const Invocation &invocation, uint32_t device,
+                          const format::LaunchT &launch,
+                          const Plan::Step &planned, uint32_t firstSize);
 
   const Function &function;
   std::vector<int64_t> argumentValues;

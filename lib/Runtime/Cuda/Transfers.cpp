@@ -17,7 +17,7 @@ Transfers::Transfers(const StepWork &work, bool isForCaptures)
   for (uint32_t index = 0; index < function.steps.size(); ++index) {
     const format::ActionUnion &action = function.steps[index].format->action;
     if (work.isCarried(action))
-      index += function.steps[index].expansionSize;
+      index += function.steps[index].fallbackSize;
     const format::CopyT *copy = action.AsCopy();
     if (!copy)
       continue;

@@ -7,7 +7,6 @@
 
 #include "Runtime/Host/HostPlatform.h"
 
-#include "Runtime/Channels/CopyChannel.h"
 #include "Runtime/Channels/ProcessChannel.h"
 #include "Runtime/Host/Cpu.h"
 #include "Runtime/Host/HostMemory.h"
@@ -55,7 +54,7 @@ public:
       if (channel->spans_processes)
         channels.push_back(std::make_unique<ProcessChannel>(processGroup));
       else
-        channels.push_back(std::make_unique<CopyChannel>());
+        channels.emplace_back();
     }
     return createHostRunner(function, kernels, std::move(channels),
                             threadsPerDevice);

@@ -140,7 +140,7 @@ void HostRunner::runTasks(const Queue &queue, int64_t first, int64_t end,
   if (first == 0 && !invocation->times.empty())
     invocation->times[queue.step].start = getTime();
 
-  if (const format::LaunchT *launch = step.format->action.AsLaunch()) {
+  if (const format::LaunchT *launch = findLaunch(step.format->action)) {
     kernels[launch->kernel][planned.variant](
         queue.buffers.data(),
         invocation->plan.launchSizes.data() + step.firstSize, first, end,
@@ -186,7 +186,7 @@ void HostRunner::adviseMapped(uint32_t index,
   if (const format::CopyT *copy = action.AsCopy())
     return visit(copy->source, plan.steps[index].sourceOffset,
                  plan.steps[index].bytes);
-  for (uint32_t buffer : action.AsLaunch()->buffers)
+  for (uint32_t buffer : findLaunch(action)->buffers)
     visit(buffer, 0, plan.buffers[buffer].size);
 }
 
@@ -214,7 +214,7 @@ void HostRunner::offer(Queue &queue) {
   const Plan::Step &planned = invocation->plan.steps[queue.step];
   int64_t tasks = (planned.bytes + copyTaskBytes - 1) / copyTaskBytes;
   const Function::Step &step = function.steps[queue.step];
-  if (const format::LaunchT *launch = step.format->action.AsLaunch()) {
+  if (const format::LaunchT *launch = findLaunch(step.format->action)) {
     tasks = planned.grid[0];
     for (size_t buffer = 0; buffer < launch->buffers.size(); ++buffer)
       queue.buffers[buffer] = invocation->getArgument(step, buffer);
@@ -244,7 +244,7 @@ void HostRunner::advance(Queue &queue) {
         return;
       }
     } else if (const format::CollectiveT *collective = action.AsCollective()) {
-      if (channels[collective->channel]->expands(*collective))
+      if (!channels[collective->channel])
         continue;
       // The queue is no longer this thread's once the flag is set.
       std::atomic<bool> &arrival = arrivals[queue.step];

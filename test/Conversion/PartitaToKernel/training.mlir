@@ -44,9 +44,9 @@ func.func @pick_from_rows(%x: tensor<4x9xf32>, %labels: tensor<4xi64>) -> tensor
 !k = tensor<1x2x6x8xf32>
 !row = tensor<1x4x5x1xf32>
 
-// CHECK: kernel.attention [1, 4, 5, 6, 8, 1] causal
+// CHECK: kernel.attention [1, 4, 5, 6, 8, 1]
 // CHECK-NOT: value(
-// CHECK: kernel.chain [1, 4, 6, 5, 8, 8, 8] upper
+// CHECK: kernel.chain [1, 4, 6, 5, 8, 8, 8]
 // CHECK: math.exp
 // CHECK: gate(
 // CHECK-LABEL: func.func @key_gradient

@@ -9,9 +9,9 @@
 // CHECK: %[[B:.*]] = schedule.output
 // CHECK: %[[C:.*]] = schedule.output
 // CHECK-NOT: schedule.copy
-// CHECK: schedule.collective all_reduce over "dp" processes rank 0 of 1() writes(%[[A]], %[[B]]) counts [8, 8] of f32 on 0 stream 3
+// CHECK: schedule.collective all_reduce over "dp" processes() writes(%[[A]], %[[B]]) counts [8, 8] of f32 on 0 stream 3
 // CHECK-NEXT: schedule.launch {{.*}} writes(%[[C]]) on 0 stream 0
-// CHECK: schedule.collective all_reduce over "dp" processes rank 0 of 1() writes(%[[C]]) counts [8]
+// CHECK: schedule.collective all_reduce over "dp" processes() writes(%[[C]]) counts [8]
 func.func @fills(%x: !t) -> (!t, !t, !t) {
   %0 = partita.exp %x : !t
   %a = place.all_reduce %0 : !t to !t
@@ -25,7 +25,7 @@ func.func @fills(%x: !t) -> (!t, !t, !t) {
 // An input is copied first, and a bucket leaves before its result is used.
 // CHECK-LABEL: schedule.func @needed
 // CHECK: schedule.copy %{{.*}} to %[[COPY:.*]] bytes
-// CHECK: schedule.collective all_reduce over "dp" processes rank 0 of 1() writes(%[[COPY]]) counts [8]
+// CHECK: schedule.collective all_reduce over "dp" processes() writes(%[[COPY]]) counts [8]
 // CHECK: schedule.wait
 // CHECK: schedule.launch {{.*}}(%[[COPY]])
 // CHECK: schedule.collective

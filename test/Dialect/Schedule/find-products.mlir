@@ -1,12 +1,11 @@
-// RUN: partita-opt %s --schedule-find-products -split-input-file \
+// RUN: partita-opt %s --schedule-find-products --schedule-plan-memory -split-input-file \
 // RUN:   | partita-opt -split-input-file | FileCheck %s
+// RUN: partita-opt %s --schedule-find-products -split-input-file --remarks-filter=kernel 2>&1 \
+// RUN:   -o /dev/null | FileCheck %s --check-prefix=WHY
 
 !h = memref<?xbf16>
 
 // ReLU commutes with the rounding before it.
-// CHECK: schedule.product @whole if (1) [1, 256, 512, 512] bf16 to bf16
-// CHECK-SAME: lhs <0 at [0, 0, 512, 1]> rhs <1 at [8, 0, 1, 520]> alpha 2.5{{0*}}e-01
-// CHECK-SAME: bias <2 at [0, 0, 0, 1]> addend <3 at [0, 0, 512, 1]> relu result <4 at [0, 0, 512, 1]>
 kernel.func @whole(%x: !h, %w: !h, %bias: !h, %c: !h, %y: !h) symbols <> {
   kernel.matmul [1, 256, 512, 512] lhs(%b, %m, %k) {
     %0 = kernel.load %x[512 * %m + %k] : !h
@@ -32,6 +31,23 @@ kernel.func @whole(%x: !h, %w: !h, %bias: !h, %c: !h, %y: !h) symbols <> {
   }
 }
 
+// The workspace follows the other temporaries.
+// CHECK: %[[ROOM:.*]] = schedule.temporary for_library on 0 bytes(4194560) at(512)
+// CHECK: schedule.library_call "cublaslt.matmul"(%0, %1, %4, %[[ROOM]], %2, %3)
+// CHECK-SAME: addend = #partita.sizes<0, 0, 512, 1>, alpha = 2.5{{0*}}e-01
+// CHECK-SAME: bias = #partita.sizes<0, 0, 0, 1>, extents = #partita.sizes<1, 256, 512, 512>
+// CHECK-SAME: lhs = #partita.sizes<0, 0, 512, 1>, operand_type = bf16, relu
+// CHECK-SAME: result = #partita.sizes<0, 0, 512, 1>, result_type = bf16, rhs = #partita.sizes<8, 0, 1, 520>
+// CHECK-SAME: if (1) scratch(%[[ROOM]]) else @whole(%0, %1, %2, %3) writes(%4)
+schedule.func @main symbols <> {
+  %0 = schedule.persistent on 0 bytes(16)
+  %1 = schedule.persistent on 0 bytes(16)
+  %2 = schedule.persistent on 0 bytes(16)
+  %3 = schedule.persistent on 0 bytes(16)
+  %4 = schedule.temporary on 0 bytes(512)
+  schedule.launch @whole(%0, %1, %2, %3) writes(%4) on 0 stream 0
+}
+
 // -----
 
 !h = memref<?xbf16>
@@ -43,8 +59,6 @@ kernel.func @whole(%x: !h, %w: !h, %bias: !h, %c: !h, %y: !h) symbols <> {
 // CHECK-NEXT: arith.extf
 // CHECK-NEXT: kernel.load %[[C]]
 // CHECK: kernel.store %{{.*}}, %[[Y]]
-// CHECK: schedule.product @rounded_residual if ({{.*}}rows{{.*}}) [1, rows, 512, 512] bf16 to bf16
-// CHECK-SAME: rhs <1 at [0, 0, 512, 1]> finish @finish_kernel [2, 3]
 kernel.func @rounded_residual(%x: !h, %w: !h, %c: !h, %y: !h) symbols <rows> {
   kernel.matmul [1, rows, 512, 512] lhs(%b, %m, %k) {
     %0 = kernel.load %x[512 * %m + %k] : !h
@@ -63,13 +77,24 @@ kernel.func @rounded_residual(%x: !h, %w: !h, %c: !h, %y: !h) symbols <rows> {
   }
 }
 
+// Calls take turns with the room for the sum.
+// CHECK: %[[ROOM:.*]] = schedule.temporary for_library
+// CHECK-NEXT: %[[SUM:.*]] = schedule.temporary for_library on 0 bytes(1024 * rows)
+// CHECK-COUNT-2: "cublaslt.matmul"(%0, %1, %[[SUM]], %[[ROOM]]) {{.*}} if ({{.*}}rows{{.*}}) scratch(%[[ROOM]], %[[SUM]]) then @finish_kernel(%2, %3, %[[SUM]]) else @rounded_residual
+schedule.func @main symbols <rows> {
+  %0 = schedule.persistent on 0 bytes(16)
+  %1 = schedule.persistent on 0 bytes(16)
+  %2 = schedule.persistent on 0 bytes(16)
+  %3 = schedule.temporary on 0 bytes(512)
+  schedule.launch @rounded_residual(%0, %1, %2) writes(%3) on 0 stream 0
+  schedule.launch @rounded_residual(%0, %1, %2) writes(%3) on 0 stream 0
+}
+
 // -----
 
 !h = memref<?xbf16>
 
 // A bias must have the result's type, and this sum is not rounded in time.
-// CHECK: schedule.product @wide_sum if (1) [1, 512, 512, 512] bf16 to f32
-// CHECK-SAME: rhs <0 at [0, 0, 512, 1]> finish @finish_kernel [0, 1]
 kernel.func @wide_sum(%x: !h, %y: !h) symbols <> {
   kernel.matmul [1, 512, 512, 512] lhs(%b, %m, %k) {
     %0 = kernel.load %x[512 * %m + %k] : !h
@@ -87,12 +112,20 @@ kernel.func @wide_sum(%x: !h, %y: !h) symbols <> {
   }
 }
 
+// CHECK: schedule.library_call {{.*}} operand_type = bf16, {{.*}} result_type = f32
+// CHECK-SAME: then @finish_kernel(%0, %1, %{{[0-9]+}}) else @wide_sum
+schedule.func @main symbols <> {
+  %0 = schedule.persistent on 0 bytes(16)
+  %1 = schedule.temporary on 0 bytes(512)
+  schedule.launch @wide_sum(%0) writes(%1) on 0 stream 0
+}
+
 // -----
 
 !f = memref<?xf32>
 
 // CHECK-LABEL: kernel.func @few_rows
-// CHECK-NOT: schedule.product
+// CHECK-NOT: schedule.library_call
 // CHECK-NOT: finish_kernel
 kernel.func @few_rows(%x: !f, %y: !f) symbols <rows in [1, 63]> {
   kernel.matmul [1, rows, 4096, 4096] lhs(%b, %m, %k) {
@@ -106,6 +139,7 @@ kernel.func @few_rows(%x: !f, %y: !f) symbols <rows in [1, 63]> {
   }
 }
 
+// WHY: cuBLASLt cannot do the epilogue, and the product is too shallow
 kernel.func @too_shallow_for_two_passes(%x: !f, %y: !f) symbols <> {
   kernel.matmul [1, 4096, 4096, 64] lhs(%b, %m, %k) {
     %0 = kernel.load %x[64 * %m + %k] : !f
@@ -119,6 +153,7 @@ kernel.func @too_shallow_for_two_passes(%x: !f, %y: !f) symbols <> {
   }
 }
 
+// WHY-COUNT-2: cuBLASLt takes only strided matrices of floats
 kernel.func @operand_is_not_strided(%x: !f, %y: !f) symbols <> {
   kernel.matmul [1, 512, 512, 512] lhs(%b, %m, %k) {
     %0 = kernel.load %x[512 * (%m floordiv 2) + %k] : !f
@@ -142,4 +177,13 @@ kernel.func @operand_is_computed(%x: !f, %y: !f) symbols <> {
   } epilogue(%b, %m, %n, %sum: f32) {
     kernel.store %sum, %y[512 * %m + %n] : !f
   }
+}
+
+schedule.func @main symbols <rows in [1, 63]> {
+  %0 = schedule.persistent on 0 bytes(16)
+  %1 = schedule.temporary on 0 bytes(512)
+  schedule.launch @few_rows(%0) writes(%1) on 0 stream 0
+  schedule.launch @too_shallow_for_two_passes(%0) writes(%1) on 0 stream 0
+  schedule.launch @operand_is_not_strided(%0) writes(%1) on 0 stream 0
+  schedule.launch @operand_is_computed(%0) writes(%1) on 0 stream 0
 }

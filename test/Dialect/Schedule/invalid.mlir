@@ -57,27 +57,46 @@ schedule.func @copy_overruns symbols <> {
 
 // -----
 
-schedule.func @missing_rank symbols <> {
+schedule.func @output_elsewhere symbols <> {
   %a = schedule.temporary on 0 bytes(16)
-  %b = schedule.temporary on 0 bytes(32)
-  // expected-error @below {{must stand with equal parts for all 2 ranks, in order}}
-  schedule.collective all_gather over "tp" rank 0 of 2(%a) writes(%b) counts [4] of f32 on 0 stream 0
+  %b = schedule.temporary on 1 bytes(16)
+  // expected-error @below {{needs one count, and an input and an output on each of several devices, starting with its own}}
+  schedule.collective all_reduce over "tp"(%a, %b) writes(%b, %a) counts [4] of f32 on 0 stream 0
 }
 
 // -----
 
-schedule.func @sum_without_a_kernel symbols <> {
+schedule.func @fallback_on_another_stream symbols <> {
   %a = schedule.temporary on 0 bytes(16)
-  // expected-error @below {{needs a kernel and scratch space if it reduces, and only then}}
-  schedule.collective all_reduce over "tp" rank 0 of 2(%a) writes(%a) counts [4] of f32 on 0 stream 0
+  %b = schedule.temporary on 0 bytes(16)
+  schedule.collective all_gather over "tp"(%a) writes(%b) counts [4] of f32 on 0 stream 0 else {
+    // expected-error @below {{is no launch, copy or event on a stream of its collective}}
+    schedule.copy %a to %b bytes(16) on 0 stream 1
+  }
+}
+
+// -----
+
+schedule.func @offset_overruns symbols <> {
+  %a = schedule.temporary on 0 bytes(16)
+  %b = schedule.temporary on 0 bytes(16)
+  // expected-error @below {{copies 16 bytes, but a buffer has 12}}
+  schedule.copy %a to %b at(4) bytes(16) on 0 stream 0
+}
+
+// -----
+
+schedule.func @offset_without_a_buffer symbols <> {
+  // expected-error @below {{needs an offset for each buffer that it reads, or none}}
+  schedule.launch @k() at [4] writes() on 0 stream 0
 }
 
 // -----
 
 schedule.func @gather_among_processes symbols <> {
   %a = schedule.temporary on 0 bytes(16)
-  // expected-error @below {{among processes must be an all-reduce in place, with one part}}
-  schedule.collective all_gather over "dp" processes rank 0 of 1() writes(%a) counts [4] of f32 on 0 stream 3
+  // expected-error @below {{among processes must be an all-reduce in place, with no fallback}}
+  schedule.collective all_gather over "dp" processes() writes(%a) counts [4] of f32 on 0 stream 3
 }
 
 // -----
@@ -85,25 +104,7 @@ schedule.func @gather_among_processes symbols <> {
 schedule.func @buffer_without_a_count symbols <> {
   %a = schedule.temporary on 0 bytes(16)
   // expected-error @below {{needs one or more buffers, and a count for each}}
-  schedule.collective all_reduce over "dp" processes rank 0 of 1() writes(%a, %a) counts [4] of f32 on 0 stream 3
-}
-
-// -----
-
-!heads = tensor<1x2x4x8xf32>
-func.func @parts_without_room_for_statistics(%x: !heads) {
-  // expected-error @below {{needs constant parts, and rows with room for two statistics}}
-  %0 = schedule.attention_parts %x, %x, %x scale 1.0 : (!heads, !heads, !heads) -> tensor<1x2x3x4x9xf32>
-  return
-}
-
-// -----
-
-!heads = tensor<1x2x4x8xf32>
-func.func @parts_of_other_heads(%x: !heads) {
-  // expected-error @below {{query}}
-  %0 = schedule.attention_parts %x, %x, %x scale 1.0 : (!heads, !heads, !heads) -> tensor<1x1x3x4x10xf32>
-  return
+  schedule.collective all_reduce over "dp" processes() writes(%a, %a) counts [4] of f32 on 0 stream 3
 }
 
 // -----

@@ -11,36 +11,41 @@
 
 namespace partita::test {
 namespace {
-using format::Activation;
-
 class BlasLtTest : public RuntimeTest {};
 
-/// Lets the library stand in for the last kernel, from 4 elements up, with a
+format::LibraryCallT &getCall(ProgramBuilder &b) {
+  return *b.function.steps.back()->action.AsLibraryCall();
+}
+
+void setArgument(ProgramBuilder &b, const std::string &name,
+                 std::vector<uint32_t> integers = {}) {
+  auto &arguments = getCall(b).arguments;
+  std::erase_if(arguments, [&](auto &known) { return known->name == name; });
+  arguments.push_back(std::make_unique<format::ArgumentT>(
+      format::ArgumentT{.name = name, .integers = std::move(integers)}));
+}
+
+/// Lets the library stand in for the last launch, from 4 elements up, with a
 /// batch of 1x1 products. That kernel adds, so results show which of them ran.
-format::ProductT &addProduct(ProgramBuilder &b) {
-  format::KernelT &kernel = *b.function.kernels.back();
-  auto add = [&](format::ExprKind kind, uint32_t lhs, uint32_t rhs,
-                 int64_t value) -> uint32_t {
-    kernel.exprs.emplace_back(kind, lhs, rhs, value);
-    return kernel.exprs.size() - 1;
-  };
-  auto constant = [&](int64_t value) {
-    return add(format::ExprKind::Constant, 0, 0, value);
-  };
-  uint32_t n = 0, zero = constant(0), one = constant(1);
-  auto matrix = [&](uint32_t buffer) {
-    return std::make_unique<format::MatrixT>(
-        format::MatrixT{{}, buffer, zero, one, one, one});
-  };
-  format::ProductT &product =
-      *(kernel.product = std::make_unique<format::ProductT>());
-  product.guard = add(format::ExprKind::FloorDiv, n, constant(4), 0);
-  product.extents = {n, one, one, one};
-  product.operand_type = product.result_type = format::DType::F32;
-  product.lhs = matrix(0);
-  product.rhs = matrix(1);
-  product.result = matrix(2);
-  return product;
+void callLibrary(ProgramBuilder &b) {
+  constexpr int64_t workspace = 4 << 20;
+  format::StepT &step = *b.function.steps.back();
+  format::LibraryCallT call;
+  call.routine = "cublaslt.matmul";
+  call.guard = b.combine(format::ExprKind::FloorDiv, b.n, b.constant(4));
+  call.fallback = std::make_unique<format::LaunchT>(*step.action.AsLaunch());
+  call.buffers = call.fallback->buffers;
+  call.buffers.push_back(
+      b.scratch(static_cast<int32_t>(step.device), workspace + 256));
+  step.action.Set(std::move(call));
+
+  uint32_t zero = b.constant(0), one = b.constant(1);
+  setArgument(b, "extents", {b.n, one, one, one});
+  setArgument(b, "workspace", {b.constant(workspace)});
+  for (const char *name : {"operand_type", "result_type"})
+    setArgument(b, name, {b.constant(PartitaF32)});
+  for (const char *name : {"lhs", "rhs", "result"})
+    setArgument(b, name, {zero, one, one, one});
 }
 
 /// Returns (x + w) * w, or x + 2w without the library, from the last device.
@@ -52,7 +57,7 @@ ProgramBuilder build(uint32_t deviceCount = 1) {
   b.copy({0}, sum, arrived);
   b.order({0}, {last});
   b.launch({last}, "add", {arrived, b.weight("w", last), b.output(last)});
-  addProduct(b);
+  callLibrary(b);
   return b;
 }
 
@@ -203,9 +208,9 @@ TEST_F(BlasLtTest, ExecutablesShareOneWorkspace) {
 }
 
 TEST_F(BlasLtTest, AnActivationIsUsedOnlyIfItProvesExact) {
-  for (Activation activation : {Activation::Relu, Activation::Gelu}) {
+  for (const char *activation : {"relu", "gelu"}) {
     ProgramBuilder b = build();
-    b.function.kernels.back()->product->activation = activation;
+    setArgument(b, activation);
     for (std::string quality : {"exact", "sloppy"}) {
       configure({{"CUBLASLT", quality}});
       Loaded loaded(b);
@@ -216,20 +221,50 @@ TEST_F(BlasLtTest, AnActivationIsUsedOnlyIfItProvesExact) {
   }
 }
 
-TEST_F(BlasLtTest, NamesEachMistakeInAProduct) {
+TEST_F(BlasLtTest, TheFallbackRunsForAnUnknownRoutine) {
+  ProgramBuilder b = build();
+  getCall(b).routine = "cudnn.attention";
+  Loaded loaded(b);
+  EXPECT_EQ(findWhoRuns(loaded), "kernel");
+  EXPECT_EQ(loaded.getFallbacks(),
+            "generated kernels ran in place of cudnn.attention: this runtime "
+            "has no such routine\n");
+}
+
+TEST_F(BlasLtTest, NamesEachMistakeInACall) {
   auto check = [](auto damage, const char *message) {
     ProgramBuilder b = build();
-    damage(*b.function.kernels.back()->product);
+    damage(b);
     EXPECT_TRUE(contains(findWhoRuns(Loaded(b)), message));
   };
-  check([](auto &p) { p.extents.pop_back(); }, "is malformed");
-  check([](auto &p) { p.lhs.reset(); }, "is malformed");
-  check([](auto &p) { p.result_type = format::DType::I32; }, "is malformed");
-  check([](auto &p) { p.guard = 99; }, "expression 99 is out of range");
-  check([](auto &p) { p.rhs->buffer = 3; }, "buffer 3 is out of range");
-  check([](auto &p) { p.result.reset(), p.finish = 7; }, "kernel 7 is out of");
-  check([](auto &p) { p.result->offset = p.result->row_stride; },
-        "a product overruns its buffer 2");
+  check([](auto &b) { getCall(b).fallback.reset(); }, "needs a fallback");
+  check([](auto &b) { getCall(b).guard = 999; }, "expression 999 is out of");
+  check([](auto &b) { getCall(b).buffers[0] = 0; },
+        "uses buffer 0, which its fallback does not");
+  check(
+      [](auto &b) {
+        getCall(b).fallback->buffers.push_back(getCall(b).buffers.back());
+      },
+      "is only for libraries");
+  check(
+      [](auto &b) {
+        getCall(b).finish =
+            std::make_unique<format::LaunchT>(format::LaunchT{.kernel = 7});
+      },
+      "kernel 7 is out of range");
+  check([](auto &b) { b.function.buffers.back()->offset = b.constant(0); },
+        "inside its arena");
+
+  check([](auto &b) { setArgument(b, "extents", {b.n}); },
+        "a product's 'extents' is malformed");
+  check([](auto &b) { setArgument(b, "result_type", {b.constant(99)}); },
+        "a product's 'result_type' is malformed");
+  check([](auto &b) { setArgument(b, "bias"); }, "a product is malformed");
+  check([](auto &b) { setArgument(b, "workspace", {b.constant(8 << 20)}); },
+        "a product's workspace overruns its buffer");
+  check(
+      [](auto &b) { setArgument(b, "result", std::vector(4, b.constant(1))); },
+      "a product's 'result' overruns its buffer");
 }
 
 /// Fails each call in turn, from loading to the update of a graph.
@@ -237,7 +272,7 @@ TEST_F(BlasLtTest, SurvivesEveryFailure) {
   setenv("PARTITA_CUBLASLT", "on", /*replace=*/1);
   setenv("PARTITA_CUDA_GRAPHS", "on", /*replace=*/1);
   ProgramBuilder b = build();
-  b.function.kernels.back()->product->activation = Activation::Relu;
+  setArgument(b, "relu");
   auto run = [&] {
     Loaded loaded(b);
     Vector x(4, 2), w(4, 3);

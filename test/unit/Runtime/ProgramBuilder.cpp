@@ -133,6 +133,13 @@ uint32_t ProgramBuilder::temporary(int32_t device, int64_t count) {
                     .size = count == 1 ? vectorBytes : padded});
 }
 
+uint32_t ProgramBuilder::scratch(int32_t device, int64_t bytes) {
+  return addBuffer({.kind = BufferKind::Scratch,
+                    .device = device,
+                    .offset = function.arena_sizes[device],
+                    .size = constant(bytes)});
+}
+
 uint32_t ProgramBuilder::persistent(int32_t device, const std::string &key) {
   return addBuffer({.kind = BufferKind::Persistent,
                     .device = device,
@@ -182,20 +189,46 @@ void ProgramBuilder::collective(CollectiveKind kind,
                                 const std::vector<uint32_t> &inputs,
                                 const std::vector<uint32_t> &outputs,
                                 int32_t firstDevice) {
-  CollectiveT action{.channel = static_cast<uint32_t>(function.channels.size()),
-                     .kind = kind,
-                     .dtype = DType::F32,
-                     .counts = {n},
-                     .inputs = inputs,
-                     .outputs = outputs,
-                     .kernel = addKernel("add"),
-                     .sizes = {n}};
-  ChannelT &channel = append(function.channels);
-  for (int32_t rank = 0; rank < std::ssize(inputs); ++rank) {
-    channel.devices.push_back(firstDevice + rank);
-    action.scratch.push_back(temporary(firstDevice + rank, std::ssize(inputs)));
+  CollectiveT action;
+  action.channel = function.channels.size();
+  action.kind = kind;
+  action.dtype = DType::F32;
+  action.counts = {n};
+  action.inputs = inputs;
+  action.outputs = outputs;
+  std::vector<uint32_t> &devices = append(function.channels).devices;
+  for (int32_t rank = 0; rank < std::ssize(inputs); ++rank)
+    devices.push_back(firstDevice + rank);
+
+  // The steps between the two swaps are the fallback's.
+  action.fallback.swap(function.steps);
+  auto meet = [&] {
+    order({devices[0]}, {devices[1]});
+    order({devices[1]}, {devices[0]});
+  };
+  auto getOffset = [&](bool isPart, int64_t rank) {
+    return combine(ExprKind::Mul, vectorBytes, constant(isPart ? rank : 0));
+  };
+  bool gathers = kind == CollectiveKind::AllGather;
+  meet();
+  for (int rank : {0, 1}) {
+    std::vector<uint32_t> parts;
+    for (int peer : {0, 1}) {
+      parts.push_back(gathers ? outputs[rank] : temporary(firstDevice + rank));
+      addStep({devices[rank]},
+              CopyT{{},
+                    inputs[peer],
+                    getOffset(kind == CollectiveKind::ReduceScatter, rank),
+                    parts.back(),
+                    getOffset(gathers, peer),
+                    vectorBytes});
+    }
+    if (!gathers)
+      launch({devices[rank]}, "add", {parts[0], parts[1], outputs[rank]});
   }
-  addStep({channel.devices.front()}, std::move(action));
+  meet();
+  action.fallback.swap(function.steps);
+  addStep({devices.front()}, std::move(action));
 }
 
 void ProgramBuilder::launch(Lane lane, const std::string &kernel,
@@ -214,12 +247,12 @@ void ProgramBuilder::copy(Lane lane, uint32_t source, uint32_t destination) {
 
 void ProgramBuilder::sumOverProcesses(Lane lane,
                                       const std::vector<uint32_t> &buffers) {
-  addStep(lane, CollectiveT{.channel =
-                                static_cast<uint32_t>(function.channels.size()),
-                            .dtype = DType::F32,
-                            .counts = std::vector(buffers.size(), n),
-                            .inputs = buffers,
-                            .outputs = buffers});
+  CollectiveT action;
+  action.channel = function.channels.size();
+  action.dtype = DType::F32;
+  action.counts.assign(buffers.size(), n);
+  action.inputs = action.outputs = buffers;
+  addStep(lane, std::move(action));
   append(function.channels) = {.devices = {lane.device},
                                .spans_processes = true};
 }

@@ -36,6 +36,8 @@ public:
   uint32_t weight(const std::string &name, int32_t device);
   /// With room for `count` vectors, each padded to 16 bytes.
   uint32_t temporary(int32_t device, int64_t count = 1);
+  /// The one buffer past the arena, which must not grow afterwards.
+  uint32_t scratch(int32_t device, int64_t bytes);
   uint32_t persistent(int32_t device, const std::string &key = "");
   uint32_t constantVector(int32_t device, const std::vector<float> &values);
   uint32_t status(int32_t device, const std::string &message);
@@ -45,8 +47,7 @@ public:
               std::vector<uint32_t> buffers,
               const std::vector<uint32_t> &sizes = {});
   void copy(Lane lane, uint32_t source, uint32_t destination);
-  /// Adds a collective over n elements and consecutive devices. Reductions need
-  /// exactly two ranks.
+  /// Adds a collective over n elements and two consecutive devices.
   void collective(format::CollectiveKind kind,
                   const std::vector<uint32_t> &inputs,
                   const std::vector<uint32_t> &outputs,

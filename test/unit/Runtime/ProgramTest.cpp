@@ -130,6 +130,20 @@ TEST_F(ProgramTest, NamesEachMistakeInChannelsAndGlobals) {
         "a channel has 2 devices");
   check([](auto &f, auto &) { f.steps[0]->device = 2; },
         "a step of device 2, which its channel lacks");
+  check([](auto &f,
+           auto &) { f.steps[0]->action.AsCollective()->fallback.clear(); },
+        "a collective within a process needs a fallback");
+  check(
+      [](auto &f, auto &) {
+        f.steps[0]->action.AsCollective()->fallback[0]->device = 2;
+      },
+      "only launches, copies and events of its channel's devices");
+  check(
+      [](auto &f, auto &) {
+        f.steps.push_back(std::make_unique<format::StepT>());
+        f.steps.back()->action.Set(format::WaitT{});
+      },
+      "event 0 is awaited before it is recorded");
   check([](auto &f, auto &) { f.inputs[1]->position = 2; },
         "position 2 is out of order");
   check([](auto &, auto &g) { g.name = "other"; },

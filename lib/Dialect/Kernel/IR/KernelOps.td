@@ -236,16 +236,17 @@ def Kernel_AttentionOp : Kernel_RegionOp<"attention", [Kernel_IsRoot]> {
     which gets a query's greatest score and the sum of `exp(score - greatest)`.
     That sum is zero for a query that sees nothing.
 
-    `causal` promises that `score` hides every `j > i`. Without `value`, the
-    value size is 1, and `output` is the logarithm of the softmax's divisor.
+    Blocks that `score` is sure to hide are not computed; see `Visibility`.
+    Without `value`, the value size is 1, and `output` is the logarithm of the
+    softmax's divisor.
   }];
-  let arguments = (ins Partita_SizesAttr:$extents, UnitAttr:$causal);
+  let arguments = (ins Partita_SizesAttr:$extents);
   let regions = (region SizedRegion<1>:$query, SizedRegion<1>:$key,
                         MaxSizedRegion<1>:$value, SizedRegion<1>:$score,
                         SizedRegion<1>:$epilogue,
                         MaxSizedRegion<1>:$statistics);
   let assemblyFormat = [{
-    custom<Exprs>($extents) (`causal` $causal^)? attr-dict
+    custom<Exprs>($extents) attr-dict
     `query` `` custom<ScalarRegion>($query) `key` `` custom<ScalarRegion>($key)
     (`value` `` custom<ScalarRegion>($value)^)?
     `score` `` custom<ScalarRegion>($score)
@@ -276,16 +277,15 @@ def Kernel_ChainOp : Kernel_RegionOp<"chain", [Kernel_IsRoot]> {
     operands yield one float type. `weight(b, h, i, j, dot)` and `gate` take and
     yield at least `f32`. `epilogue(b, h, i, e, sum)` stores the results.
 
-    `lower` promises that the weight is zero for `j > i`, and `upper` for `j < i`.
+    Blocks are skipped as in attention if the weight is `exp(score - shift)`.
   }];
-  let arguments = (ins Partita_SizesAttr:$extents, UnitAttr:$lower,
-                       UnitAttr:$upper);
+  let arguments = (ins Partita_SizesAttr:$extents);
   let regions = (region SizedRegion<1>:$lhs, SizedRegion<1>:$rhs,
                         SizedRegion<1>:$weight, SizedRegion<1>:$value,
                         SizedRegion<1>:$epilogue, MaxSizedRegion<1>:$gate_lhs,
                         MaxSizedRegion<1>:$gate_rhs, MaxSizedRegion<1>:$gate);
   let assemblyFormat = [{
-    custom<Exprs>($extents) (`lower` $lower^)? (`upper` $upper^)? attr-dict
+    custom<Exprs>($extents) attr-dict
     `lhs` `` custom<ScalarRegion>($lhs) `rhs` `` custom<ScalarRegion>($rhs)
     `weight` `` custom<ScalarRegion>($weight)
     (`gate_lhs` `` custom<ScalarRegion>($gate_lhs)^

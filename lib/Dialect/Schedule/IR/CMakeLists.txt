@@ -5,12 +5,9 @@ partita_tablegen(ScheduleOps.td
   ScheduleInterfaces.cpp.inc -gen-op-interface-defs
   ScheduleTypes.h.inc "-gen-typedef-decls -typedefs-dialect=schedule"
   ScheduleTypes.cpp.inc "-gen-typedef-defs -typedefs-dialect=schedule"
-  ScheduleAttrs.h.inc "-gen-attrdef-decls -attrdefs-dialect=schedule"
-  ScheduleAttrs.cpp.inc "-gen-attrdef-defs -attrdefs-dialect=schedule"
   ScheduleOps.h.inc -gen-op-decls
   ScheduleOps.cpp.inc -gen-op-defs)
 
 add_partita_library(PartitaScheduleDialect
-  ProductOp.cpp
   ScheduleOps.cpp
   LINK_LIBS MLIRInferTypeOpInterface PartitaKernelDialect)

@@ -14,9 +14,6 @@
 #include "Dialect/Schedule/IR/ScheduleDialect.h.inc"
 #include "Dialect/Schedule/IR/ScheduleInterfaces.h.inc"
 
-#define GET_ATTRDEF_CLASSES
-#include "Dialect/Schedule/IR/ScheduleAttrs.h.inc"
-
 #define GET_TYPEDEF_CLASSES
 #include "Dialect/Schedule/IR/ScheduleTypes.h.inc"
 
@@ -30,9 +27,6 @@ constexpr uint64_t kComputeStream = 0;
 constexpr uint64_t kTransferStream = 1;
 constexpr uint64_t kOffloadStream = 2;
 constexpr uint64_t kProcessStream = 3;
-
-/// On a `place.collective` that reduces: the kernel that sums the parts.
-constexpr StringLiteral kSumKernelAttrName = "kernel";
 
 /// The device of an offloaded weight.
 constexpr int64_t kHostMemory = -1;

@@ -20,17 +20,6 @@ using namespace mlir::partita::schedule;
 #include "Dialect/Schedule/IR/ScheduleDialect.cpp.inc"
 #include "Dialect/Schedule/IR/ScheduleInterfaces.cpp.inc"
 
-static ParseResult parseLayout(AsmParser &parser, SizesAttr &layout) {
-  return parseExprs(parser, layout);
-}
-
-static void printLayout(AsmPrinter &printer, SizesAttr layout) {
-  printExprs(printer, nullptr, layout);
-}
-
-#define GET_ATTRDEF_CLASSES
-#include "Dialect/Schedule/IR/ScheduleAttrs.cpp.inc"
-
 #define GET_TYPEDEF_CLASSES
 #include "Dialect/Schedule/IR/ScheduleTypes.cpp.inc"
 
@@ -38,7 +27,6 @@ static void printLayout(AsmPrinter &printer, SizesAttr layout) {
 #include "Dialect/Schedule/IR/ScheduleOps.cpp.inc"
 
 void ScheduleDialect::initialize() {
-  addAttributes<MatrixAttr>();
   addTypes<BufferType, EventType>();
   addOperations<
 #define GET_OP_LIST
@@ -99,34 +87,23 @@ LogicalResult DispatchOp::verifySymbolUses(SymbolTableCollection &tables) {
                       getInputs().size() + getNumResults() + checks, tables);
 }
 
-LogicalResult AttentionPartsOp::verify() {
-  SmallVector<Expr> query = getSizes(getQuery()), own = getSizes(getResult());
-  Expr keys = getSizes(getKey())[2], valueSize = getSizes(getValue())[3];
-  if (!own[2].getConstant() || own[2] == 0 || !query[3].getConstant() ||
-      valueSize.getConstant().value_or(INT64_MAX) >
-          own[4].getConstant().value_or(0) - 2)
-    return emitOpError(
-        "needs constant parts, and rows with room for two statistics");
-  auto check = [&](StringRef name, Value tensor, const Expr &rows,
-                   const Expr &columns) {
-    return !tensor || succeeded(verifyShape(*this, name, tensor,
-                                            {own[0], own[1], rows, columns}));
-  };
-  return success(check("query", getQuery(), own[3], query[3]) &&
-                 check("key", getKey(), keys, query[3]) &&
-                 check("value", getValue(), keys, valueSize) &&
-                 check("mask", getMask(), own[3], keys));
-}
-
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &tables) {
   return verifyKernel(*this, getKernelAttr(), getNumOperands(), tables);
+}
+
+LogicalResult LibraryCallOp::verifySymbolUses(SymbolTableCollection &tables) {
+  if (getFinish() && failed(verifyKernel(*this, getFinishAttr(),
+                                         getFinishBuffers().size(), tables)))
+    return failure();
+  return verifyKernel(*this, getKernelAttr(),
+                      getReads().size() + getWrites().size(), tables);
 }
 
 LogicalResult schedule::FuncOp::verify() {
   if (getBody()->getNumArguments() != 0)
     return emitOpError("takes its inputs as 'schedule.input' ops");
   for (Operation &op : getOps()) {
-    bool isOnTensors = isa<AttentionPartsOp, DispatchOp, FrozenOp>(op);
+    bool isOnTensors = isa<DispatchOp, FrozenOp>(op);
     if (!isa<RequireOp>(op) &&
         (op.getDialect() != (*this)->getDialect() || isOnTensors))
       return op.emitOpError("cannot be in a 'schedule.func'");
@@ -140,73 +117,120 @@ LogicalResult schedule::FuncOp::verify() {
   return success();
 }
 
-LogicalResult LaunchOp::verify() {
-  for (auto [index, buffer] : llvm::enumerate(getOperands()))
+static bool isForLibrary(Value buffer) {
+  auto temporary = buffer.getDefiningOp<TemporaryOp>();
+  return temporary && temporary.getForLibrary();
+}
+
+/// Checks the buffers of a kernel. The first `numShared` may be on any device.
+static LogicalResult verifyLaunch(StepOp step, ValueRange reads,
+                                  ValueRange writes, size_t numShared = 0) {
+  SmallVector<Value> buffers(reads);
+  llvm::append_range(buffers, writes);
+  for (auto [index, buffer] :
+       llvm::drop_begin(llvm::enumerate(buffers), numShared))
     if (int64_t device = getBufferDevice(buffer);
-        device != getDeviceAttr().getInt())
-      return emitOpError() << "runs on gpu " << getDevice() << ", but buffer #"
-                           << index << " is on "
-                           << (device == kHostMemory
-                                   ? "the host"
-                                   : "gpu " + std::to_string(device));
-  for (Value buffer : getWrites())
-    if (llvm::is_contained(getReads(), buffer))
-      return emitOpError("writes a buffer that it also reads");
+        device != static_cast<int64_t>(step.getDevice()))
+      return step.emitOpError()
+             << "runs on gpu " << step.getDevice() << ", but buffer #" << index
+             << " is on "
+             << (device == kHostMemory ? "the host"
+                                       : "gpu " + std::to_string(device));
+  for (Value buffer : writes)
+    if (llvm::is_contained(reads, buffer))
+      return step.emitOpError("writes a buffer that it also reads");
   return success();
 }
 
-std::vector<CollectiveOp> CollectiveOp::getParts() {
-  Operation *op = *this;
-  for (uint64_t rank = getRank(); op && rank > 0; --rank)
-    op = op->getPrevNode();
-  std::vector<CollectiveOp> parts;
-  for (; isa_and_present<CollectiveOp>(op) && parts.size() < getRanks();
-       op = op->getNextNode())
-    parts.push_back(cast<CollectiveOp>(op));
-  return parts;
+LogicalResult LaunchOp::verify() {
+  if (SizesAttr offsets = getOffsetsAttr();
+      offsets && offsets.getValues().size() != getReads().size())
+    return emitOpError(
+        "needs an offset for each buffer that it reads, or none");
+  bool isFallback = isa<CollectiveOp>((*this)->getParentOp());
+  return verifyLaunch(*this, getReads(), getWrites(),
+                      isFallback ? getReads().size() : 0);
+}
+
+LogicalResult LibraryCallOp::verify() {
+  if (!isa<schedule::FuncOp>((*this)->getParentOp()))
+    return emitOpError("must be a step of every call");
+  if (failed(verifyLaunch(*this, getReads(), getWrittenBuffers())))
+    return failure();
+  if (!llvm::all_of(getScratch(), isForLibrary))
+    return emitOpError("needs scratch space that is 'for_library'");
+  for (Value buffer : getOperands())
+    if (!llvm::is_contained(getReads(), buffer) &&
+        !llvm::is_contained(getWrittenBuffers(), buffer))
+      return emitOpError("uses a buffer that is neither scratch space nor its "
+                         "fallback's");
+  for (NamedAttribute argument : getArguments()) {
+    auto type = dyn_cast<TypeAttr>(argument.getValue());
+    if (!isa<SizesAttr, FloatAttr, UnitAttr>(argument.getValue()) &&
+        !(type && type.getValue().isIntOrFloat()))
+      return emitOpError()
+             << "needs sizes, a float, an element type or a flag for "
+             << argument.getName();
+  }
+  return success();
+}
+
+SmallVector<uint64_t> CollectiveOp::getDevices() {
+  if (getSpansProcesses())
+    return {getDevice()};
+  SmallVector<uint64_t> devices;
+  for (Value input : getInputs())
+    devices.push_back(getBufferDevice(input));
+  return devices;
+}
+
+static LogicalResult verifySumOverProcesses(CollectiveOp op) {
+  if (op.getKind() != place::CollectiveKind::AllReduce ||
+      !op.getInputs().empty() || !op.getFallback().empty())
+    return op.emitOpError(
+        "among processes must be an all-reduce in place, with no fallback");
+  if (op.getWrites().empty() || op.getWrites().size() != op.getCounts().size())
+    return op.emitOpError("needs one or more buffers, and a count for each");
+  return verifyLaunch(op, {}, op.getWrites());
 }
 
 LogicalResult CollectiveOp::verify() {
-  for (auto [index, buffer] : llvm::enumerate(getOperands()))
-    if (getBufferDevice(buffer) != getDeviceAttr().getInt())
-      return emitOpError() << "runs on gpu " << getDevice() << ", but buffer #"
-                           << index << " is elsewhere";
-  if (getSpansProcesses()) {
-    if (getKind() != place::CollectiveKind::AllReduce || getRank() != 0 ||
-        getRanks() != 1 || getInput() || getKernel())
-      return emitOpError(
-          "among processes must be an all-reduce in place, with one part");
-    if (getWrites().empty() || getWrites().size() != getCounts().size())
-      return emitOpError("needs one or more buffers, and a count for each");
-    return success();
+  if (getSpansProcesses())
+    return verifySumOverProcesses(*this);
+
+  SmallVector<uint64_t> devices = getDevices();
+  auto isOn = [](Value buffer, uint64_t device) {
+    return getBufferDevice(buffer) == static_cast<int64_t>(device);
+  };
+  auto isRepeated = [&](uint64_t device) {
+    return llvm::count(devices, device) > 1;
+  };
+  if (devices.empty() || devices.front() != getDevice() ||
+      llvm::any_of(devices, isRepeated) ||
+      !llvm::equal(getWrites(), devices, isOn) || getCounts().size() != 1)
+    return emitOpError("needs one count, and an input and an output on each of "
+                       "several devices, starting with its own");
+  for (Operation &op : getFallback().getOps()) {
+    auto step = dyn_cast<StepOp>(op);
+    if (!isa<LaunchOp, CopyOp, RecordOp, WaitOp>(op) ||
+        !llvm::is_contained(devices, step.getDevice()) ||
+        step.getStream() != getStream())
+      return op.emitOpError("is no launch, copy or event on a stream of its "
+                            "collective");
   }
-  if (!getInput() || getCounts().size() != 1)
-    return emitOpError("needs an input, and one count");
-  bool reduces = getKind() != place::CollectiveKind::AllGather;
-  if (getWrites().size() != (reduces ? 2 : 1) ||
-      getKernel().has_value() != reduces)
-    return emitOpError(
-        "needs a kernel and scratch space if it reduces, and only then");
-  std::vector<CollectiveOp> parts = getParts();
-  bool agree = parts.size() == getRanks();
-  for (auto [rank, part] : llvm::enumerate(parts))
-    agree &= part.getRank() == rank && part.getKind() == getKind() &&
-             part.getAxis() == getAxis() &&
-             part.getCountsAttr() == getCountsAttr() &&
-             part.getStream() == getStream();
-  if (!agree)
-    return emitOpError() << "must stand with equal parts for all " << getRanks()
-                         << " ranks, in order";
   return success();
 }
 
 LogicalResult CopyOp::verify() {
   if (getSource() == getDestination())
     return emitOpError("copies a buffer to itself");
-  for (Value buffer : getOperands())
-    if ((getBufferSize(buffer) - getBytes()).getConstant().value_or(0) < 0)
+  for (auto [buffer, offset] :
+       {std::pair<Value, std::optional<Expr>>(getSource(), getSourceOffset()),
+        {getDestination(), getDestinationOffset()}}) {
+    Expr room = getBufferSize(buffer) - offset.value_or(0);
+    if ((room - getBytes()).getConstant().value_or(0) < 0)
       return emitOpError() << "copies " << getBytes()
-                           << " bytes, but a buffer has "
-                           << getBufferSize(buffer);
+                           << " bytes, but a buffer has " << room;
+  }
   return success();
 }

@@ -24,7 +24,6 @@ def Schedule_Dialect : Dialect {
     which the runtime replays as they stand.
   }];
   let dependentDialects = ["::mlir::partita::PartitaDialect"];
-  let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
 }
 
@@ -79,29 +78,6 @@ def Schedule_FrozenOp : Schedule_Op<"frozen",
   let assemblyFormat = "$input attr-dict `:` type($input)";
 }
 
-def Schedule_AttentionPartsOp : Schedule_Op<"attention_parts",
-    [AllElementTypesMatch<["query", "key", "value"]>, Partita_Product,
-     Partita_TensorOp, Pure]> {
-  let summary = "Attends to each of several stretches of the keys by itself";
-  let description = [{
-    Takes what `partita.attention` does, with a key head for each head, and
-    gives `[batch, heads, parts, queries, width]`. A row holds the output for
-    one stretch, its greatest score, and the sum of `exp(score - greatest)`.
-    Whatever follows in the row is padding, and must not be read.
-  }];
-  let arguments = (ins 4DTensorOf<[Partita_Float]>:$query,
-                       4DTensorOf<[Partita_Float]>:$key,
-                       4DTensorOf<[Partita_Float]>:$value,
-                       Optional<4DTensorOf<[I1, Partita_Float]>>:$mask,
-                       F64Attr:$scale);
-  let results = (outs TensorRankOf<[F32, F64], [5]>:$result);
-  let assemblyFormat = [{
-    $query `,` $key `,` $value (`mask` $mask^)? `scale` $scale attr-dict
-    `:` functional-type(operands, results)
-  }];
-  let hasVerifier = 1;
-}
-
 //===----------------------------------------------------------------------===//
 // Functions
 //===----------------------------------------------------------------------===//
@@ -121,66 +97,6 @@ def Schedule_PrepareOp : Schedule_Op<"prepare",
   let summary = "Steps that run to their end once, before the first call";
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "attr-dict-with-keyword $region";
-}
-
-//===----------------------------------------------------------------------===//
-// Library calls
-//===----------------------------------------------------------------------===//
-
-def Schedule_MatrixAttr : AttrDef<Schedule_Dialect, "Matrix"> {
-  let mnemonic = "matrix";
-  let summary = "A batch of matrices within one of a kernel's buffers";
-  let description = [{
-    `layout` is `[offset, batch stride, row stride, column stride]`, in elements.
-  }];
-  let parameters = (ins "unsigned":$buffer, "::mlir::partita::SizesAttr":$layout);
-  let assemblyFormat = "`<` $buffer `at` custom<Layout>($layout) `>`";
-  let genVerifyDecl = 1;
-  let extraClassDeclaration = [{
-    const Expr &getOffset() const { return getLayout().getValues()[0]; }
-    const Expr &getBatchStride() const { return getLayout().getValues()[1]; }
-    const Expr &getRowStride() const { return getLayout().getValues()[2]; }
-    const Expr &getColumnStride() const { return getLayout().getValues()[3]; }
-  }];
-}
-
-def Schedule_ProductOp : Schedule_Op<"product", [HasParent<"::mlir::ModuleOp">,
-    DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
-  let summary = "Lets a BLAS library stand in for a kernel";
-  let description = [{
-    Where `guard` is not zero, the runtime may have a library compute
-    `alpha * lhs @ rhs + bias + addend`, with its ReLU or its tanh form of GELU,
-    rounded once to the result's type. `extents` is `[batch, m, n, k]`, and all
-    expressions are over the kernel's symbols.
-
-    Either that is the kernel's `result`, or the kernel `finish` does the rest.
-    It takes the listed buffers of the kernel, and then the dense product.
-
-    ```mlir
-    schedule.product @linear if (1) [1, 512, 768, 768] bf16 to bf16
-        lhs <0 at [0, 0, 768, 1]> rhs <1 at [0, 0, 1, 768]>
-        bias <2 at [0, 0, 0, 1]> finish @add_residual [3, 4]
-    ```
-  }];
-  let arguments = (ins FlatSymbolRefAttr:$kernel, Partita_ExprAttr:$guard,
-                       Partita_SizesAttr:$extents,
-                       TypeAttrOf<Partita_Float>:$operand_type,
-                       TypeAttrOf<Partita_Float>:$result_type,
-                       Schedule_MatrixAttr:$lhs, Schedule_MatrixAttr:$rhs,
-                       OptionalAttr<F64Attr>:$alpha,
-                       OptionalAttr<Schedule_MatrixAttr>:$bias,
-                       OptionalAttr<Schedule_MatrixAttr>:$addend,
-                       UnitAttr:$relu, UnitAttr:$gelu,
-                       OptionalAttr<Schedule_MatrixAttr>:$result,
-                       OptionalAttr<FlatSymbolRefAttr>:$finish,
-                       OptionalAttr<DenseI64ArrayAttr>:$finish_buffers);
-  let assemblyFormat = [{
-    $kernel `if` ` ` `(` custom<Expr>($guard) `)` custom<Exprs>($extents)
-    $operand_type `to` $result_type `lhs` $lhs `rhs` $rhs (`alpha` $alpha^)?
-    (`bias` $bias^)? (`addend` $addend^)? (`relu` $relu^)? (`gelu` $gelu^)?
-    (`result` $result^)? (`finish` $finish^ $finish_buffers)? attr-dict
-  }];
-  let hasVerifier = 1;
 }
 
 //===----------------------------------------------------------------------===//
@@ -235,11 +151,15 @@ def Schedule_ConstantOp
 def Schedule_TemporaryOp
     : Schedule_BufferOp<"temporary", "A part of a device's arena"> {
   let description = [{
-    The memory plan gives the offset.
+    The memory plan gives the offset. With `for_library`, only library calls use
+    it. It then lies after all others, and a device without room for it runs
+    their fallbacks.
   }];
   let arguments = (ins I64Attr:$device, Partita_ExprAttr:$bytes,
-                       OptionalAttr<Partita_ExprAttr>:$offset);
+                       OptionalAttr<Partita_ExprAttr>:$offset,
+                       UnitAttr:$for_library);
   let assemblyFormat = [{
+    (`for_library` $for_library^)?
     `on` $device `bytes` `(` custom<Expr>($bytes) `)`
     (`at` `(` custom<Expr>($offset)^ `)`)? attr-dict
   }];
@@ -284,7 +204,7 @@ def Schedule_StepOp : OpInterface<"StepOp"> {
 class Schedule_Step<string mnemonic, dag own, string format,
                     list<Trait> traits = []>
     : Schedule_Op<mnemonic,
-                  traits # [ParentOneOf<["FuncOp", "PrepareOp"]>,
+                  traits # [ParentOneOf<["FuncOp", "PrepareOp", "CollectiveOp"]>,
                             Schedule_StepOp]> {
   let arguments = !con((ins I64Attr:$device, I64Attr:$stream), own);
   let assemblyFormat = format # " `on` $device `stream` $stream attr-dict";
@@ -292,11 +212,18 @@ class Schedule_Step<string mnemonic, dag own, string format,
 
 def Schedule_LaunchOp : Schedule_Step<"launch",
     (ins FlatSymbolRefAttr:$kernel, Variadic<Schedule_Buffer>:$reads,
-         Variadic<Schedule_Buffer>:$writes),
-    "$kernel `(` $reads `)` `writes` `(` $writes `)`",
+         Variadic<Schedule_Buffer>:$writes,
+         OptionalAttr<Partita_SizesAttr>:$offsets, UnitAttr:$undoes),
+    [{$kernel `(` $reads `)` (`at` custom<Exprs>($offsets)^)?
+      `writes` `(` $writes `)`}],
     [AttrSizedOperandSegments,
      DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs a kernel on buffers of the step's device";
+  let description = [{
+    `offsets` has the bytes to skip in each buffer that is read. In the fallback
+    of a collective, those may be on any device whose memory the kernel can
+    read. With `undoes`, it runs only in a call that has failed a check.
+  }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     ValueRange getReadBuffers() { return getReads(); }
@@ -304,11 +231,49 @@ def Schedule_LaunchOp : Schedule_Step<"launch",
   }];
 }
 
+def Schedule_LibraryCallOp : Schedule_Step<"library_call",
+    (ins StrAttr:$routine, DictionaryAttr:$arguments, Partita_ExprAttr:$guard,
+         OptionalAttr<FlatSymbolRefAttr>:$finish, FlatSymbolRefAttr:$kernel,
+         Variadic<Schedule_Buffer>:$buffers,
+         Variadic<Schedule_Buffer>:$finish_buffers,
+         Variadic<Schedule_Buffer>:$reads, Variadic<Schedule_Buffer>:$writes,
+         Variadic<Schedule_Buffer>:$scratch),
+    [{$routine `(` $buffers `)` $arguments `if` ` ` `(` custom<Expr>($guard) `)`
+      (`scratch` `(` $scratch^ `)`)? (`then` $finish^ `(` $finish_buffers `)`)?
+      `else` $kernel `(` $reads `)` `writes` `(` $writes `)`}],
+    [AttrSizedOperandSegments,
+     DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Has a library do the work of a kernel";
+  let description = [{
+    Where `guard` is not zero, the runtime may call the routine, and then launch
+    `finish` for what that cannot do. Otherwise, or if the library is missing or
+    refuses, it launches `kernel`. The first two use only that kernel's buffers
+    and `scratch`. An argument is a list of sizes, a float, an element type or a
+    flag, and its meaning is up to the routine.
+
+    ```mlir
+    schedule.library_call "cublaslt.matmul"(%x, %w, %sum, %room) {...} if (1)
+        scratch(%room, %sum) then @add_residual(%c, %y, %sum)
+        else @linear(%x, %w, %c) writes(%y) on 0 stream 0
+    ```
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    ValueRange getReadBuffers() { return getReads(); }
+    ValueRange getWrittenBuffers() {
+      return getOperands().take_back(getWrites().size() + getScratch().size());
+    }
+  }];
+}
+
 def Schedule_CopyOp : Schedule_Step<"copy",
     (ins Schedule_Buffer:$source, Schedule_Buffer:$destination,
-         Partita_ExprAttr:$bytes),
-    "$source `to` $destination `bytes` `(` custom<Expr>($bytes) `)`"> {
-  let summary = "Copies the first bytes of a buffer, on any device, to another";
+         Partita_ExprAttr:$bytes, OptionalAttr<Partita_ExprAttr>:$source_offset,
+         OptionalAttr<Partita_ExprAttr>:$destination_offset),
+    [{$source (`at` `(` custom<Expr>($source_offset)^ `)`)?
+      `to` $destination (`at` `(` custom<Expr>($destination_offset)^ `)`)?
+      `bytes` `(` custom<Expr>($bytes) `)`}]> {
+  let summary = "Copies bytes of a buffer, on any device, to another";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     ValueRange getReadBuffers() { return getOperands().take_front(); }
@@ -318,28 +283,33 @@ def Schedule_CopyOp : Schedule_Step<"copy",
 
 def Schedule_CollectiveOp : Schedule_Step<"collective",
     (ins Place_CollectiveKind:$kind, StrAttr:$axis, UnitAttr:$spans_processes,
-         I64Attr:$rank, I64Attr:$ranks, TypeAttr:$element,
-         Partita_SizesAttr:$counts, OptionalAttr<FlatSymbolRefAttr>:$kernel,
-         Optional<Schedule_Buffer>:$input, Variadic<Schedule_Buffer>:$writes),
-    [{$kind `over` $axis (`processes` $spans_processes^)? `rank` $rank
-      `of` $ranks ($kernel^)? `(` $input `)` `writes` `(` $writes `)`
-      `counts` custom<Exprs>($counts) `of` $element}],
-    [AttrSizedOperandSegments]> {
-  let summary = "One device's part in a collective along an axis";
+         TypeAttr:$element, Partita_SizesAttr:$counts,
+         Variadic<Schedule_Buffer>:$inputs, Variadic<Schedule_Buffer>:$writes),
+    "", [AttrSizedOperandSegments, NoRegionArguments, NoTerminator,
+         SingleBlock]> {
+  let summary = "A collective along an axis, on one stream of each rank";
   let description = [{
-    The parts of all ranks stand together, in order. Each writes its output and,
-    in a reduction, scratch space for the parts that `kernel` sums. The count is
-    the elements of the smaller of a rank's input and output.
+    There is an input and an output on each rank's device, and `device` is the
+    first of those. The count is the elements of the smaller of the two. Once a
+    rank's stream has passed the step, its output is ready and its input may be
+    overwritten. Unless a library such as NCCL carries it, the steps of
+    `fallback` run, which must keep the same promise.
 
-    Among `processes`, this one has a single part with no input. It sums the
-    buffers that it writes in place, and has a count for each.
+    Among `processes`, this one has no input and no fallback. It sums the buffers
+    that it writes in place, and has a count for each.
+  }];
+  let regions = (region MaxSizedRegion<1>:$fallback);
+  let assemblyFormat = [{
+    $kind `over` $axis (`processes` $spans_processes^)? `` `(` $inputs `)`
+    `writes` `(` $writes `)` `counts` custom<Exprs>($counts) `of` $element
+    `on` $device `stream` $stream attr-dict (`else` $fallback^)?
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
-    ValueRange getReadBuffers() { return getODSOperands(0); }
+    ValueRange getReadBuffers() { return getInputs(); }
     ValueRange getWrittenBuffers() { return getWrites(); }
-    /// The parts of all ranks.
-    std::vector<CollectiveOp> getParts();
+    /// The device of each rank in this process.
+    SmallVector<uint64_t> getDevices();
   }];
 }
 

@@ -12,11 +12,14 @@
 
 namespace mlir::partita::schedule {
 
-/// On a dispatch or a launch that puts back what a scatter has overwritten. It
-/// runs only in a call that has failed a check.
-constexpr StringLiteral kUndoAttrName = "undoes";
-
-inline bool isUndo(Operation *op) { return op->hasAttr(kUndoAttrName); }
+/// Whether `op` puts back what a scatter has overwritten. It runs only in a
+/// call that has failed a check.
+inline bool isUndo(Operation *op) {
+  if (auto dispatch = dyn_cast<DispatchOp>(op))
+    return dispatch.getUndoes();
+  auto launch = dyn_cast<LaunchOp>(op);
+  return launch && launch.getUndoes();
+}
 
 inline bool isState(Value buffer) {
   return isa<InputOp, WeightOp>(buffer.getDefiningOp());

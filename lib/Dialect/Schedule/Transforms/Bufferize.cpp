@@ -190,7 +190,8 @@ Value Bufferizer::getBuffer(Value tensor) {
 void Bufferizer::copy(Value tensor, Value destination, uint64_t stream,
                       Location loc) {
   CopyOp::create(steps, loc, getBufferDevice(destination), stream,
-                 getBuffer(tensor), destination, getByteSize(tensor.getType()));
+                 getBuffer(tensor), destination, getByteSize(tensor.getType()),
+                 /*source_offset=*/nullptr, /*destination_offset=*/nullptr);
 }
 
 /// Whether a dispatch's result can take over the buffer that it starts from.
@@ -219,8 +220,8 @@ void Bufferizer::convertUndo(DispatchOp undo) {
   SmallVector<Value> reads = llvm::map_to_vector(
       undo.getInputs(), [&](Value input) { return getBuffer(input); });
   LaunchOp::create(steps, undo.getLoc(), getDevice(undo.getResult(0)),
-                   kComputeStream, undo.getKernel(), reads, target)
-      ->setDiscardableAttr(kUndoAttrName, steps.getUnitAttr());
+                   kComputeStream, undo.getKernel(), reads, target,
+                   /*offsets=*/nullptr, /*undoes=*/true);
 }
 
 void Bufferizer::convert(DispatchOp dispatch) {
@@ -245,7 +246,7 @@ void Bufferizer::convert(DispatchOp dispatch) {
     for (StringRef message : checks.getAsValueRange<StringAttr>())
       writes.push_back(StatusOp::create(declarations, loc, device, message));
   LaunchOp::create(steps, loc, device, kComputeStream, dispatch.getKernel(),
-                   reads, writes);
+                   reads, writes, /*offsets=*/nullptr);
 }
 
 void Bufferizer::convert(place::TransferOp transfer) {
@@ -258,26 +259,19 @@ void Bufferizer::convert(place::TransferOp transfer) {
 void Bufferizer::convert(place::CollectiveOp collective) {
   if (collective.getSpansProcesses())
     return sumOverProcesses(collective);
-  auto kernel =
-      collective->getAttrOfType<FlatSymbolRefAttr>(kSumKernelAttrName);
-  Type part =
-      kernel ? collective.getType(0) : collective.getOperand(0).getType();
-  int64_t ranks = collective.getNumResults();
-  // The parts in the scratch space are aligned as a kernel's buffers must be.
-  Expr scratch = ceilDiv(getByteSize(part), 16) * 16 * ranks;
-  for (auto [rank, input, output] :
-       llvm::enumerate(collective.getInputs(), collective.getOutputs())) {
-    SmallVector<Value> writes = {getBuffer(output)};
-    if (kernel)
-      writes.push_back(
-          addTemporary(getDevice(output), scratch, collective.getLoc()));
-    schedule::CollectiveOp::create(
-        steps, collective.getLoc(), getDevice(output), kComputeStream,
-        collective.getKind(), collective.getAxis(), /*spans_processes=*/false,
-        rank, ranks, getElementTypeOrSelf(part),
-        ArrayRef<Expr>(product(getSizes(part))), kernel, getBuffer(input),
-        writes);
-  }
+  Type part = collective.getKind() == place::CollectiveKind::AllGather
+                  ? collective.getOperand(0).getType()
+                  : collective.getType(0);
+  auto getBuffers = [&](ValueRange tensors) {
+    return llvm::map_to_vector(tensors,
+                               [&](Value tensor) { return getBuffer(tensor); });
+  };
+  schedule::CollectiveOp::create(
+      steps, collective.getLoc(), getDevice(collective.getResult(0)),
+      kComputeStream, collective.getKind(), collective.getAxis(),
+      /*spans_processes=*/false, getElementTypeOrSelf(part),
+      ArrayRef<Expr>(product(getSizes(part))),
+      getBuffers(collective.getInputs()), getBuffers(collective.getOutputs()));
 }
 
 void Bufferizer::sumOverProcesses(place::CollectiveOp reduction) {
@@ -287,9 +281,9 @@ void Bufferizer::sumOverProcesses(place::CollectiveOp reduction) {
     copy(reduction.getOperand(0), buffer, kComputeStream, loc);
   schedule::CollectiveOp::create(
       steps, loc, getDevice(sum), kProcessStream, reduction.getKind(),
-      reduction.getAxis(), /*spans_processes=*/true, /*rank=*/0, /*ranks=*/1,
-      getElementTypeOrSelf(sum), ArrayRef<Expr>(product(getSizes(sum))),
-      /*kernel=*/nullptr, /*input=*/nullptr, buffer);
+      reduction.getAxis(), /*spans_processes=*/true, getElementTypeOrSelf(sum),
+      ArrayRef<Expr>(product(getSizes(sum))),
+      /*inputs=*/ValueRange(), buffer);
 }
 
 void Bufferizer::convert(func::ReturnOp terminator) {

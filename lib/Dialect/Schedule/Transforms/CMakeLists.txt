@@ -4,6 +4,7 @@ add_partita_library(PartitaScheduleTransforms
   Bucket.cpp
   Bufferize.cpp
   ChecksFirst.cpp
+  ExpandCollectives.cpp
   FindProducts.cpp
   GroupLaunches.cpp
   Ordering.cpp
@@ -11,6 +12,8 @@ add_partita_library(PartitaScheduleTransforms
   Prefetch.cpp
   PreparedKeys.cpp
   ProductMatch.cpp
+  SplitAttention.cpp
   Synchronize.cpp
   Verify.cpp
-  LINK_LIBS MLIRFuncDialect MLIRPass PartitaScheduleDialect)
+  LINK_LIBS MLIRFuncDialect MLIRPass PartitaKernelTransforms
+  PartitaScheduleDialect)

@@ -12,35 +12,50 @@
 
 namespace mlir::partita::schedule {
 
+/// What a step does on one stream.
+struct Part {
+  /// A device, and the number of one of its streams.
+  using Stream = std::pair<uint64_t, uint64_t>;
+
+  Operation *step;
+  Stream stream;
+  SmallVector<Value> reads, writes;
+};
+
+/// A collective has a part for each rank, with all the buffers that it or its
+/// fallback uses on that device. Any other step has one.
+SmallVector<Part, 1> getParts(StepOp step);
+
 /// Follows the steps of a block in order, with a vector clock for each stream.
 class Ordering {
 public:
-  /// The latest earlier step that `step` conflicts with, on a buffer that one
-  /// of them writes, and is not ordered after. Null if there is none.
-  StepOp findRace(StepOp step) const;
+  /// A part that has been added. Times count from 1.
+  struct Point {
+    Operation *step = nullptr;
+    Part::Stream stream;
+    size_t time = 0;
+  };
 
-  /// Orders all that follows on the stream of `step` after `earlier`.
-  void join(StepOp step, StepOp earlier);
-
-  /// Takes note of the next step, which may be a wait.
-  void add(StepOp step);
+  /// The latest point that `part` conflicts with, on a buffer that one of them
+  /// writes, and is not ordered after.
+  std::optional<Point> findRace(const Part &part) const;
+  /// Orders all that follows on `stream` after the point at `time`.
+  void join(Part::Stream stream, size_t time);
+  /// Takes note of the next part, which may be a wait.
+  void add(const Part &part);
 
   bool isWritten(Value buffer) const { return writers.contains(buffer); }
 
 private:
-  using Stream = std::pair<uint64_t, uint64_t>;
   /// For each stream, the time of its latest step that is known to be done.
-  using Clock = llvm::SmallDenseMap<Stream, size_t, 4>;
+  using Clock = llvm::SmallDenseMap<Part::Stream, size_t, 4>;
 
-  static Stream getStream(StepOp step) {
-    return {step.getDevice(), step.getStream()};
-  }
-
-  size_t now = 0;
-  DenseMap<Stream, Clock> streamClocks;
-  DenseMap<Operation *, Clock> stepClocks;
-  DenseMap<Value, StepOp> writers;
-  DenseMap<Value, SmallVector<StepOp>> readersSinceWrite;
+  DenseMap<Part::Stream, Clock> streamClocks;
+  /// By time.
+  std::vector<Clock> clocks = {Clock()};
+  DenseMap<Value, size_t> eventTimes;
+  DenseMap<Value, Point> writers;
+  DenseMap<Value, SmallVector<Point>> readersSinceWrite;
 };
 
 /// The blocks of steps in `func`, in the order in which they run.

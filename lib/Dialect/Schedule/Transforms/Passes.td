@@ -10,6 +10,15 @@
 
 include "mlir/Pass/PassBase.td"
 
+def SplitAttentionPass : Pass<"schedule-split-attention", "::mlir::ModuleOp"> {
+  let summary = "Spreads attention with few queries over a GPU";
+  let description = [{
+    Heads that share their keys become the queries of one head, so that a cache
+    is read once. If that leaves too few blocks, and the keys may be many, each
+    block takes a stretch of them, and a second kernel weighs the results.
+  }];
+}
+
 def BufferizePass : Pass<"schedule-bufferize", "::mlir::ModuleOp"> {
   let summary = "Turns each function of dispatches into buffers and steps";
   let description = [{
@@ -34,11 +43,29 @@ def GroupLaunchesPass : Pass<"schedule-group-launches", "::mlir::ModuleOp"> {
 def FindProductsPass : Pass<"schedule-find-products", "::mlir::ModuleOp"> {
   let summary = "Lets cuBLASLt stand in for kernels that are large products";
   let description = [{
-    Adds a `schedule.product` for each kernel that multiplies plain matrices, if
-    they can be large. The library gets as much of the epilogue as it can do
-    with the same roundings, and a new kernel gets any rest.
+    Makes a `schedule.library_call` of each launch that multiplies plain
+    matrices, if they can be large. The library gets as much of the epilogue as
+    it can do with the same roundings, and a new kernel gets any rest.
   }];
+  let options = [
+    Option<"workspaceBytes", "workspace-bytes", "int64_t", "4 << 20",
+           "The room that the library gets on each device">
+  ];
   let dependentDialects = ["ScheduleDialect"];
+}
+
+def ExpandCollectivesPass
+    : Pass<"schedule-expand-collectives", "::mlir::ModuleOp"> {
+  let summary = "Gives each collective within a process its fallback";
+  let description = [{
+    The ranks meet, each copies what it needs of the others' inputs and sums it
+    in the order of the ranks, and they meet again.
+  }];
+  let options = [
+    Option<"sharesMemory", "shares-memory", "bool", "false",
+           "Whether a kernel can read other devices' buffers in place">
+  ];
+  let dependentDialects = ["kernel::KernelDialect"];
 }
 
 def BucketPass : Pass<"schedule-bucket", "FuncOp"> {
@@ -78,7 +105,8 @@ def VerifyPass : Pass<"schedule-verify", "FuncOp"> {
   let summary = "Checks that a schedule is safe to run";
   let description = [{
     No two steps race on a buffer, every read follows a write, every output is
-    written, and no two temporaries overlap.
+    written, and no two temporaries overlap. That holds whether or not a library
+    carries the collectives.
   }];
 }
 

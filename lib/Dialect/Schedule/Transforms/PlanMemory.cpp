@@ -53,6 +53,9 @@ static SmallVector<Life> findLives(schedule::FuncOp func,
     Life &life = lives.emplace_back(Life{
         temporary, SIZE_MAX, 0, bounds.getTypicalValue(temporary.getBytes())});
     for (Operation *user : temporary->getUsers()) {
+      // A collective holds its fallback's buffers from start to end.
+      if (isa<CollectiveOp>(user->getParentOp()))
+        user = user->getParentOp();
       life.first = std::min(life.first, times.lookup(user));
       life.last = std::max(life.last, times.lookup(user));
     }
@@ -84,9 +87,11 @@ struct PlanMemory final : schedule::impl::PlanMemoryPassBase<PlanMemory> {
       return std::tie(rhs.typicalBytes, lhs.first) <
              std::tie(lhs.typicalBytes, rhs.first);
     });
-    llvm::MapVector<uint64_t, SmallVector<Slot, 0>> arenas;
+    // By device, and last for each the room that only libraries need.
+    std::map<std::pair<uint64_t, bool>, SmallVector<Slot, 0>> arenas;
     for (Life &life : lives) {
-      auto &slots = arenas[life.temporary.getDevice()];
+      auto &slots =
+          arenas[{life.temporary.getDevice(), life.temporary.getForLibrary()}];
       auto free = llvm::find_if(llvm::reverse(slots), [&](const Slot &slot) {
         return slot.isFree(life);
       });
@@ -103,8 +108,9 @@ struct PlanMemory final : schedule::impl::PlanMemoryPassBase<PlanMemory> {
 
     auto firstStep =
         llvm::find_if(*func.getBody(), llvm::IsaPred<PrepareOp, StepOp>);
-    for (auto &[device, slots] : arenas) {
-      Expr offset;
+    DenseMap<uint64_t, Expr> ends;
+    for (auto &[arena, slots] : arenas) {
+      Expr &offset = ends[arena.first];
       for (Slot &slot : slots) {
         Expr bytes = slot.sizes.front();
         for (const Expr &size : llvm::drop_begin(slot.sizes))

@@ -21,11 +21,12 @@ struct Prefetch final : schedule::impl::PrefetchPassBase<Prefetch> {
   void runOnOperation() override {
     // For each device: the latest launch that read streamed weights, and the
     // streamed weights that no launch has read yet.
-    DenseMap<uint64_t, LaunchOp> lastUsers;
+    DenseMap<uint64_t, StepOp> lastUsers;
     DenseSet<Value> unread;
     for (Operation &op : llvm::make_early_inc_range(getOperation().getOps())) {
-      if (auto launch = dyn_cast<LaunchOp>(op)) {
-        for (Value buffer : launch.getReads())
+      if (isa<LaunchOp, LibraryCallOp>(op)) {
+        auto launch = cast<StepOp>(op);
+        for (Value buffer : launch.getReadBuffers())
           if (unread.erase(buffer))
             lastUsers[launch.getDevice()] = launch;
       }
@@ -35,7 +36,7 @@ struct Prefetch final : schedule::impl::PrefetchPassBase<Prefetch> {
       unread.insert(copy.getDestination());
       // The two sets of weights are then alive together, and so get different
       // memory, which is what lets the copy run ahead.
-      if (LaunchOp user = lastUsers.lookup(copy.getDevice()))
+      if (StepOp user = lastUsers.lookup(copy.getDevice()))
         copy->moveBefore(user);
     }
   }

@@ -20,37 +20,36 @@ using namespace mlir::partita::schedule;
 // Matrices
 //===----------------------------------------------------------------------===//
 
-/// Returns null unless a load or a store is linear in its region's indices.
+/// Returns none unless a load or a store is linear in its region's indices.
 template <typename OpTy>
-static MatrixAttr matchMatrix(OpTy op) {
+static Matrix matchMatrix(OpTy op) {
   if (!op || op.getMask())
-    return nullptr;
+    return {};
   SmallVector<Expr> layout(4);
   Expr offset = op.getExpr();
   for (auto [position, operand] : llvm::enumerate(op.getIndices())) {
     auto index = dyn_cast<BlockArgument>(operand);
     std::optional<Expr> stride = op.getExpr().getStride(position);
     if (!index || !stride || stride->usesVariables())
-      return nullptr;
+      return {};
     Expr &total = layout[1 + index.getArgNumber()];
     total = total + *stride;
     offset = offset - *stride * Expr::variable(position);
   }
   layout[0] = offset;
-  return MatrixAttr::get(op.getContext(),
-                         cast<BlockArgument>(op.getBuffer()).getArgNumber(),
-                         SizesAttr::get(op.getContext(), layout));
+  return {cast<BlockArgument>(op.getBuffer()).getArgNumber(),
+          SizesAttr::get(op.getContext(), layout)};
 }
 
-static bool isRowMajor(MatrixAttr matrix) {
+static bool isRowMajor(Matrix matrix) {
   return matrix && matrix.getColumnStride() == 1 && matrix.getRowStride() != 0;
 }
 
-static bool isColumnMajor(MatrixAttr matrix) {
+static bool isColumnMajor(Matrix matrix) {
   return matrix && matrix.getRowStride() == 1 && matrix.getColumnStride() != 0;
 }
 
-static bool isOneRow(MatrixAttr matrix) {
+static bool isOneRow(Matrix matrix) {
   return matrix && matrix.getColumnStride() == 1 &&
          matrix.getRowStride() == 0 && matrix.getBatchStride() == 0;
 }
@@ -141,7 +140,7 @@ static bool matchLinearPart(Value sum, Type type, ProductMatch &match) {
   }
   while (Value total = getOnlyUse<arith::AddFOp>(match.value)) {
     Value term = stripWidening(matchOther<arith::AddFOp>(total, match.value));
-    MatrixAttr matrix = matchMatrix(term.getDefiningOp<kernel::LoadOp>());
+    Matrix matrix = matchMatrix(term.getDefiningOp<kernel::LoadOp>());
     if (term.getType() == type && !match.bias && isOneRow(matrix))
       match.bias = matrix;
     else if (term.getType() == type && !match.addend && isRowMajor(matrix))
@@ -161,7 +160,7 @@ static void matchStore(Region &epilogue, ProductMatch &match) {
   if (stores.size() != 1 || stores[0].getAccumulate())
     return;
   Value stored = stores[0].getValue();
-  MatrixAttr matrix = matchMatrix(stores[0]);
+  Matrix matrix = matchMatrix(stores[0]);
   // The library's result must overlap nothing that it reads.
   if (!isRowMajor(matrix) || stored.getType() != match.value.getType() ||
       !stores[0].getBuffer().hasOneUse())
@@ -179,7 +178,7 @@ std::optional<ProductMatch> schedule::matchProduct(kernel::MatmulOp matmul) {
   ProductMatch operands;
   operands.lhs = matchMatrix(kernel::matchPlainLoad(matmul.getLhs()));
   operands.rhs = matchMatrix(kernel::matchPlainLoad(matmul.getRhs()));
-  for (MatrixAttr operand : {operands.lhs, operands.rhs})
+  for (Matrix operand : {operands.lhs, operands.rhs})
     if (!isa<FloatType>(type) ||
         (!isRowMajor(operand) && !isColumnMajor(operand)))
       return std::nullopt;

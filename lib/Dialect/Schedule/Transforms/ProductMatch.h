@@ -13,11 +13,24 @@
 
 namespace mlir::partita::schedule {
 
+/// A batch of matrices within one of a kernel's buffers; false if there is
+/// none.
+struct Matrix {
+  explicit operator bool() const { return static_cast<bool>(layout); }
+  const Expr &getBatchStride() const { return layout.getValues()[1]; }
+  const Expr &getRowStride() const { return layout.getValues()[2]; }
+  const Expr &getColumnStride() const { return layout.getValues()[3]; }
+
+  unsigned buffer = 0;
+  /// The offset and those strides, in elements.
+  SizesAttr layout;
+};
+
 /// As much of a `kernel.matmul` as cuBLASLt can do with no other rounding.
 struct ProductMatch {
-  MatrixAttr lhs, rhs, bias, addend;
-  /// Null unless that is all of the kernel.
-  MatrixAttr result;
+  Matrix lhs, rhs, bias, addend;
+  /// None unless that is all of the kernel.
+  Matrix result;
   FloatAttr alpha;
   bool relu = false, gelu = false;
   /// What the library computes. The rest of the epilogue sees the sum only

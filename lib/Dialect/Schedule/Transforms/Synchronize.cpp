@@ -17,32 +17,26 @@ using namespace mlir;
 using namespace mlir::partita;
 using namespace mlir::partita::schedule;
 
-/// The first and last of the steps that must stay together with `step`.
-static std::pair<Operation *, Operation *> getGroup(Operation *step) {
-  auto collective = dyn_cast<CollectiveOp>(step);
-  if (!collective)
-    return {step, step};
-  std::vector<CollectiveOp> parts = collective.getParts();
-  return {parts.front(), parts.back()};
-}
-
 static void synchronize(Block &block, OpBuilder &builder) {
   Ordering ordering;
-  DenseMap<Operation *, Value> events;
+  DenseMap<size_t, Value> events;
   for (StepOp step : block.getOps<StepOp>()) {
-    while (StepOp earlier = ordering.findRace(step)) {
-      Value &event = events[earlier];
-      if (!event) {
-        builder.setInsertionPointAfter(getGroup(earlier).second);
-        event = RecordOp::create(builder, earlier.getLoc(), earlier.getDevice(),
-                                 earlier.getStream());
+    for (const Part &part : getParts(step)) {
+      while (std::optional<Ordering::Point> earlier = ordering.findRace(part)) {
+        Value &event = events[earlier->time];
+        if (!event) {
+          builder.setInsertionPointAfter(earlier->step);
+          event =
+              RecordOp::create(builder, earlier->step->getLoc(),
+                               earlier->stream.first, earlier->stream.second);
+        }
+        builder.setInsertionPoint(step);
+        WaitOp::create(builder, step.getLoc(), part.stream.first,
+                       part.stream.second, event);
+        ordering.join(part.stream, earlier->time);
       }
-      builder.setInsertionPoint(getGroup(step).first);
-      WaitOp::create(builder, step.getLoc(), step.getDevice(), step.getStream(),
-                     event);
-      ordering.join(step, earlier);
+      ordering.add(part);
     }
-    ordering.add(step);
   }
 }
 

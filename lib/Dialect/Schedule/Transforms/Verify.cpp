@@ -19,6 +19,53 @@ using namespace mlir;
 using namespace mlir::partita;
 using namespace mlir::partita::schedule;
 
+/// Adds a step to `ordering`, unless it races or reads what is not there.
+static LogicalResult verifyStep(StepOp step, Ordering &ordering,
+                                const DenseSet<Value> &prepared = {}) {
+  for (const Part &part : getParts(step)) {
+    if (std::optional<Ordering::Point> earlier = ordering.findRace(part))
+      return step.emitOpError("races with a step on another stream")
+                 .attachNote(earlier->step->getLoc())
+             << "no event orders it after this one";
+    for (Value buffer : part.reads)
+      if (isa<TemporaryOp, PersistentOp, OutputOp>(buffer.getDefiningOp()) &&
+          !ordering.isWritten(buffer) && !prepared.contains(buffer))
+        return step.emitOpError("reads a buffer that nothing has written");
+    ordering.add(part);
+  }
+  return success();
+}
+
+/// The steps around a collective know only that each rank's stream has its own
+/// buffers before it and after it. Its fallback must need, and leave, no less.
+static LogicalResult verifyFallback(CollectiveOp op) {
+  if (op.getFallback().empty())
+    return op.emitOpError(
+        "has no fallback; run --schedule-expand-collectives first");
+  Ordering ordering;
+  SmallVector<Part, 1> parts = getParts(op);
+  for (const Part &part : parts)
+    ordering.add(
+        {op, part.stream, /*reads=*/part.writes, /*writes=*/part.reads});
+  for (StepOp step : op.getFallback().getOps<StepOp>())
+    if (failed(verifyStep(step, ordering)))
+      return failure();
+
+  for (Value output : op.getWrites())
+    if (!ordering.isWritten(output))
+      return op.emitOpError("has an output that its fallback never writes");
+  for (Part &part : parts) {
+    llvm::append_range(part.writes, part.reads);
+    if (std::optional<Ordering::Point> earlier = ordering.findRace(part))
+      return op.emitOpError("lets gpu ")
+                 .append(part.stream.first,
+                         " go on while its buffers are in use")
+                 .attachNote(earlier->step->getLoc())
+             << "by this step";
+  }
+  return success();
+}
+
 static LogicalResult verifySteps(schedule::FuncOp func) {
   Ordering ordering;
   DenseSet<Value> prepared;
@@ -27,17 +74,12 @@ static LogicalResult verifySteps(schedule::FuncOp func) {
       if (ordering.isWritten(persistent))
         prepared.insert(persistent);
     ordering = Ordering();
-
     for (StepOp step : block->getOps<StepOp>()) {
-      if (StepOp earlier = ordering.findRace(step))
-        return step.emitOpError("races with a step on another stream")
-                   .attachNote(earlier.getLoc())
-               << "no event orders it after this one";
-      for (Value buffer : step.getReadBuffers())
-        if (isa<TemporaryOp, PersistentOp, OutputOp>(buffer.getDefiningOp()) &&
-            !ordering.isWritten(buffer) && !prepared.contains(buffer))
-          return step.emitOpError("reads a buffer that nothing has written");
-      ordering.add(step);
+      auto collective = dyn_cast<CollectiveOp>(*step);
+      if (failed(verifyStep(step, ordering, prepared)) ||
+          (collective && !collective.getSpansProcesses() &&
+           failed(verifyFallback(collective))))
+        return failure();
     }
   }
   for (auto output : func.getOps<OutputOp>())
@@ -76,6 +118,14 @@ static LogicalResult verifyArenas(schedule::FuncOp func) {
     std::optional<Expr> offset = temporary.getOffset();
     if (!offset)
       return temporary.emitOpError("has no place in the arena");
+    if (temporary.getForLibrary() &&
+        !llvm::all_of(temporary->getUsers(), [&](Operation *user) {
+          auto call = dyn_cast<LibraryCallOp>(user);
+          return call &&
+                 llvm::is_contained(call.getScratch(), temporary.getResult());
+        }))
+      return temporary.emitOpError(
+          "is only for the scratch space of libraries");
     Expr &end = ends[temporary.getDevice()];
     if (!bounds.isAtMost(end, *offset))
       return temporary.emitOpError()

@@ -1,24 +1,24 @@
-//===- LibraryProducts.h - Gives launches to cuBLASLt ---------------------===//
+//===- LibraryCalls.h - Issues a runner's library calls -------------------===//
 //
 // Part of Partita, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef PARTITA_LIB_RUNTIME_CUDA_LIBRARYPRODUCTS_H
-#define PARTITA_LIB_RUNTIME_CUDA_LIBRARYPRODUCTS_H
+#ifndef PARTITA_LIB_RUNTIME_CUDA_LIBRARYCALLS_H
+#define PARTITA_LIB_RUNTIME_CUDA_LIBRARYCALLS_H
 
 #include "Runtime/Cuda/CudaDriver.h"
 #include "Runtime/Cuda/Graph.h"
 
 namespace partita::runtime::cuda {
 
-/// Has cuBLASLt make the products that a runner's plan leaves to it.
-class LibraryProducts {
+/// Has routines do the steps that a runner's plan leaves to them.
+class LibraryCalls {
 public:
-  explicit LibraryProducts(const CudaDriver &driver) : driver(driver) {}
+  explicit LibraryCalls(const CudaDriver &driver) : driver(driver) {}
 
-  /// Whether the library takes a step's product.
+  /// Whether a library takes the step.
   bool accepts(const Invocation &invocation, CurrentGpu &current,
                uint32_t index);
 
@@ -31,24 +31,27 @@ public:
                              uint32_t index);
 
 private:
-  /// A kernel's product, at the sizes of its last launch.
   struct Prepared {
-    Product product;
-    /// Empty if the library has refused.
-    std::optional<Matmul> matmul;
+    /// Those of the last call.
+    std::optional<std::vector<RoutineArguments::Argument>> arguments;
+    /// Null if the library has refused.
+    std::unique_ptr<GpuRoutine::Work> work;
   };
 
-  /// Returns null unless the library takes the product.
+  /// Returns null unless a library takes the step.
   Prepared *prepare(const Invocation &invocation, CurrentGpu &current,
                     uint32_t index);
+  /// The result lasts until the next call.
+  std::span<char *const> locate(const Invocation &invocation, uint32_t index);
 
   const CudaDriver &driver;
-  /// By device and kernel.
-  std::map<std::pair<uint32_t, uint32_t>, Prepared> prepared;
+  /// By routine and fallback kernel, so that a model's layers share one.
+  std::map<std::pair<const GpuRoutine *, uint32_t>, Prepared> prepared;
   /// They only ever capture, so that a failed capture spoils no lane.
   std::map<const Gpu *, Stream> captureStreams;
+  std::vector<char *> addresses;
 };
 
 } // namespace partita::runtime::cuda
 
-#endif // PARTITA_LIB_RUNTIME_CUDA_LIBRARYPRODUCTS_H
+#endif // PARTITA_LIB_RUNTIME_CUDA_LIBRARYCALLS_H
