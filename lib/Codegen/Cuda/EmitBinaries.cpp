@@ -56,7 +56,8 @@ struct EmitBinaries final
     if (failed(failableParallelForEach(&getContext(), binaries, compile)))
       return signalPassFailure();
 
-    setSharedBytes(module);
+    if (failed(setSharedBytes(module)))
+      return signalPassFailure();
     for (Binary &binary : binaries) {
       OpBuilder builder(binary.source);
       kernel::BinaryOp::create(
@@ -89,15 +90,24 @@ struct EmitBinaries final
     return success();
   }
 
-  static void setSharedBytes(ModuleOp module) {
+  /// A launch with too little shared memory would fault, so none is assumed.
+  static LogicalResult setSharedBytes(ModuleOp module) {
     SymbolTable symbols(module);
-    for (auto entry : module.getOps<kernel::EntryOp>())
-      for (auto variant : entry.getOps<kernel::VariantOp>())
-        if (auto source = symbols.lookup<gpu::GPUModuleOp>(
-                variant.getBinary().value_or("")))
-          if (auto bytes = source->getAttrOfType<IntegerAttr>(
-                  tile::kSharedBytesAttrName))
-            variant.setScratch(bytes.getInt());
+    for (auto entry : module.getOps<kernel::EntryOp>()) {
+      for (auto variant : entry.getOps<kernel::VariantOp>()) {
+        auto source =
+            symbols.lookup<gpu::GPUModuleOp>(variant.getBinary().value_or(""));
+        if (!source)
+          continue;
+        auto bytes =
+            source->getAttrOfType<IntegerAttr>(tile::kSharedBytesAttrName);
+        if (!bytes)
+          return source.emitOpError(
+              "has no size of shared memory; run --tile-allocate-shared first");
+        variant.setScratch(bytes.getInt());
+      }
+    }
+    return success();
   }
 };
 } // namespace
