@@ -55,42 +55,88 @@ static LoopNest getPassLoops(KernelBuilder &b, const Evaluator &row,
       getWideLoopWidth(b, region, region.getArgument(axis), extents[axis]));
 }
 
-static Value emitReduce(KernelBuilder &b, const Evaluator &row,
-                        kernel::ReduceOp op) {
+/// Returns a later reduction that can share the loop of `op`, and with it what
+/// both read, as a sum of squares does with a sum. Null if there is none.
+static kernel::ReduceOp findPartner(kernel::ReduceOp op) {
+  auto getBuffers = [](kernel::ReduceOp reduce) {
+    return llvm::map_to_vector(
+        reduce.getOps<kernel::LoadOp>(),
+        [](kernel::LoadOp load) -> Value { return load.getBuffer(); });
+  };
+  auto needsLaterValue = [&](Operation *user) {
+    for (Value operand : user->getOperands())
+      if (Operation *source = operand.getDefiningOp();
+          source && source->getBlock() == op->getBlock() &&
+          !source->isBeforeInBlock(op))
+        return WalkResult::interrupt();
+    return WalkResult::advance();
+  };
+  for (Operation *next = op->getNextNode(); next; next = next->getNextNode()) {
+    auto other = dyn_cast<kernel::ReduceOp>(next);
+    if (other && other.getCombiner() == op.getCombiner() &&
+        other.getType() == op.getType() &&
+        other.getExtentsAttr() == op.getExtentsAttr() &&
+        getBuffers(other) == getBuffers(op) &&
+        !other->walk(needsLaterValue).wasInterrupted())
+      return other;
+  }
+  return nullptr;
+}
+
+/// Runs reductions of one kind over the same points in one loop.
+static Values emitReduce(KernelBuilder &b, const Evaluator &row,
+                         MutableArrayRef<kernel::ReduceOp> ops) {
+  kernel::ReduceOp op = ops.front();
   LoopNest nest = getPassLoops(b, row, op.getRegion());
+  // The totals share the registers.
+  if (ops.size() > 1 && nest.width > b.unit.getLanes())
+    nest.width /= 2;
   Combiner combiner = op.getCombiner();
   int64_t width = std::max(nest.width, row.getLanes().width);
   auto start = [&](Type element) {
-    return getIdentity(b, combiner, getLaneType(element, width));
+    return Values(ops.size(),
+                  getIdentity(b, combiner, getLaneType(element, width)));
   };
-  auto addTerm = [&](Evaluator evaluator, ArrayRef<Index> indices,
-                     ValueRange total) -> Values {
-    Value term = evaluator.evaluate(op.getRegion(), indices);
-    if (nest.width > 1)
-      term = maskWithIdentity(b, combiner, term, evaluator.getLanes());
-    return {combine(b, combiner, total[0], term)};
+  auto addTerms = [&](const Evaluator &point, ArrayRef<Index> indices,
+                      ValueRange before) {
+    Values totals;
+    for (auto [own, total] : llvm::zip_equal(ops, before)) {
+      Region &region = own.getRegion();
+      Evaluator evaluator =
+          nest.width > 1
+              ? point.along(region.getArgument(nest.axis), point.getLanes())
+              : point;
+      Value term = evaluator.evaluate(region, indices);
+      if (nest.width > 1)
+        term = maskWithIdentity(b, combiner, term, point.getLanes());
+      totals.push_back(combine(b, combiner, total, term));
+    }
+    return totals;
   };
 
   int64_t blockSize = termsPerBlock * nest.width;
-  Value total;
+  Values totals;
   if (combiner != Combiner::Sum || !isa<FloatType>(op.getType()) ||
       b.getUpperBound(product(op.getExtents())) <= 2 * blockSize) {
-    total = nest.emit(row, start(op.getType()), addTerm)[0];
+    totals = nest.emit(row, start(op.getType()), addTerms);
   } else {
     Span run = nest.spans[nest.axis];
-    auto addRun = [&](MutableArrayRef<Index> indices, ValueRange sum) {
-      return b.loop(run, blockSize, sum, [&](Index first, ValueRange before) {
-        Value block =
+    auto addRun = [&](MutableArrayRef<Index> indices, ValueRange sums) {
+      return b.loop(run, blockSize, sums, [&](Index first, ValueRange before) {
+        Values blocks =
             nest.emitInnerLoop(row, indices, run.slice(first, blockSize),
-                               start(op.getType()), addTerm)[0];
-        return Values{b.add(before[0], b.convert(block, b.getF64Type()))};
+                               start(op.getType()), addTerms);
+        for (auto [block, sum] : llvm::zip_equal(blocks, before))
+          block = b.add(sum, b.convert(block, b.getF64Type()));
+        return blocks;
       });
     };
-    total = nest.emitOuterLoops(start(b.getF64Type()), addRun)[0];
+    totals = nest.emitOuterLoops(start(b.getF64Type()), addRun);
   }
-  if (nest.width > 1)
-    total = combineLanes(b, combiner, total);
-  return b.convert(total, op.getType());
+  for (Value &total : totals)
+    total = b.convert(nest.width > 1 ? combineLanes(b, combiner, total) : total,
+                      op.getType());
+  return totals;
 }
 
 static void emitScan(KernelBuilder &b, const Evaluator &row,
@@ -112,9 +158,21 @@ static void emitScan(KernelBuilder &b, const Evaluator &row,
 }
 
 static void emitRow(KernelBuilder &b, Evaluator &row, Region &region) {
+  DenseSet<Operation *> partners;
+  auto reduceFrom = [&](kernel::ReduceOp first) {
+    SmallVector<kernel::ReduceOp, 2> ops = {first};
+    if (kernel::ReduceOp partner = findPartner(first);
+        partner && partners.insert(partner).second)
+      ops.push_back(partner);
+    Values totals = emitReduce(b, row, ops);
+    for (auto [op, total] : llvm::zip_equal(ops, totals))
+      row.bind(op, total);
+  };
   for (Operation &op : region.front().without_terminator()) {
+    if (partners.contains(&op))
+      continue;
     if (auto reduce = dyn_cast<kernel::ReduceOp>(op))
-      row.bind(reduce, emitReduce(b, row, reduce));
+      reduceFrom(reduce);
     else if (auto scan = dyn_cast<kernel::ScanOp>(op))
       emitScan(b, row, scan);
     else if (auto map = dyn_cast<kernel::MapOp>(op))

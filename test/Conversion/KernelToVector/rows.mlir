@@ -48,3 +48,25 @@ kernel.func @scan(%x: memref<?xf32>, %y: memref<?xf32>) symbols <n> {
     }
   }
 }
+
+// -----
+
+// Two sums of one row share a loop.
+// CHECK-LABEL: func.func @kernel.moments
+// CHECK: scf.for {{.*}} -> (vector<16xf32>, vector<16xf32>)
+// CHECK-NOT: scf.for
+kernel.func @moments(%x: memref<?xf32>, %y: memref<?xf32>) symbols <> {
+  kernel.rows (%i < 1) {
+    %sum = kernel.reduce sum (%k < 1024) {
+      %a = kernel.load %x[%k] : memref<?xf32>
+      kernel.yield %a : f32
+    } : f32
+    %squares = kernel.reduce sum (%k < 1024) {
+      %a = kernel.load %x[%k] : memref<?xf32>
+      %b = arith.mulf %a, %a : f32
+      kernel.yield %b : f32
+    } : f32
+    %ratio = arith.divf %sum, %squares : f32
+    kernel.store %ratio, %y[0] : memref<?xf32>
+  }
+}

@@ -77,7 +77,15 @@ def batch_norm(
 def group_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, *settings: Any) -> Any:
     """PyTorch's folds the mean into the bias, which a large mean then rounds away."""
     plain = pytorchs(aten.native_group_norm.default)
-    result, mean, reciprocal = plain(widened(input), None, None, *settings)
+    _, mean, reciprocal = plain(widened(input), None, None, *settings)
+    batch, channels, _, groups, _ = settings
+
+    def spread(by_group: Tensor) -> Tensor:
+        by_group = by_group[:, :, None].expand(batch, groups, channels // groups)
+        return by_group.reshape(batch, channels, *(1,) * (input.dim() - 2))
+
+    # The variance has the same deviations, but computing them again is cheaper than storing them.
+    result = (widened(input) - spread(mean)) * spread(reciprocal)
     by_channel = (-1,) + (1,) * (input.dim() - 2)
     result = result if weight is None else result * weight.view(by_channel)
     result = result if bias is None else result + bias.view(by_channel)

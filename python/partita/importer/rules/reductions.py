@@ -56,15 +56,34 @@ def mean(b: Builder, input: Value, dim: Dims = None, *_: Any, **__: Any) -> Valu
     return _mean(b, input.to(wide_dtype(b.dtype)), reduced_dims(input, dim))
 
 
+def _first(b: Builder, x: Value, dims: Sequence[int]) -> Value:
+    return b.pad(x, 0, [1 if dim in dims else size for dim, size in enumerate(x.shape)], [])
+
+
+def _degrees(b: Builder, x: Value, dims: Sequence[int], correction: Scalar) -> Value:
+    return b.binary("max", b.full((), _count(x, dims), x.dtype) - correction, 0)
+
+
 def moments(b: Builder, x: Value, dims: Sequence[int], correction: Scalar) -> tuple[Value, Value]:
     """The variance and the mean."""
     # Measured from one of the elements, the mean of equal ones is exact.
-    finite = b.select(b.unary("abs", x) < math.inf, x, 0)
-    pivot = b.pad(finite, 0, [1 if dim in dims else size for dim, size in enumerate(x.shape)], [])
+    pivot = _first(b, b.select(b.unary("abs", x) < math.inf, x, 0), dims)
     centre = pivot + _mean(b, x - pivot, dims)
     deviation = x - centre
     squares = b.reduce("sum", deviation * deviation, dims, keepdim=True)
-    return squares / b.binary("max", b.full((), _count(x, dims), x.dtype) - correction, 0), centre
+    return squares / _degrees(b, x, dims, correction), centre
+
+
+def _variance_in_one_pass(b: Builder, x: Value, dims: Sequence[int], correction: Scalar) -> Value:
+    """For elements with digits to spare.
+
+    No element lies further from the mean than the root of the sum of squares. Measured from one of
+    them, the difference below therefore loses at most a factor of their count.
+    """
+    offset = x - _first(b, x, dims)
+    total = b.reduce("sum", offset, dims, keepdim=True)
+    squares = b.reduce("sum", offset * offset, dims, keepdim=True)
+    return (squares - total * total / _count(x, dims)) / _degrees(b, x, dims, correction)
 
 
 @rule(aten.var_mean.correction)
@@ -82,7 +101,10 @@ def var_mean(
     """
     is_for_norm = "_norm" in str(b.node.meta.get("original_aten"))
     x = input if is_for_norm or input.dtype == torch.float16 else input.to(torch.float64)
-    return moments(b, x.widened(), reduced_dims(x, dim), 1 if correction is None else correction)
+    dims, correction = reduced_dims(x, dim), 1 if correction is None else correction
+    if x.dtype == input.dtype:
+        return moments(b, x.widened(), dims, correction)
+    return _variance_in_one_pass(b, x, dims, correction), _mean(b, x, dims)
 
 
 @rule(aten.var.correction)
