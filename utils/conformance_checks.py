@@ -31,7 +31,7 @@ _UNDEFINED = {
     # Whether NaN loses a comparison.
     r"cdist|mode|nn.functional.(multi_margin_loss|pdist)": {"NaN"},
     # Which results an infinity or a NaN reaches.
-    r"fft\..*|stft|nn.functional.conv_transpose.d": {"infinities", "NaN"},
+    r"fft\..*|stft": {"infinities", "NaN"},
     # In what order a plain formula rounds or overflows.
     r"masked.(std|var)": {"constant"},
     r"prod|special.zeta|(native_|nn.functional.)(group|layer)_norm": {"large"},
@@ -39,7 +39,8 @@ _UNDEFINED = {
     r"grid_sampler_2d|nn.functional.grid_sample": {"large", "infinities", "NaN"},
     r"(special.)?polygamma.*": {"large", "infinities"},
 }
-# An unsupported operator, a graph break, or sizes that depend on data; not the compiler failing.
+# These multiply their filter by padding, which eager does not, so theirs is kept finite.
+_PADS_WITH_ZEROS = re.compile(r"nn.functional.conv_transpose.d")
 
 
 class Verdict(enum.Enum):
@@ -290,6 +291,8 @@ class _Trial:
             if any(name in names for names in skipped):
                 continue
             calls = _changed(ordinary, _on_floats(change))
+            if name in ("infinities", "NaN") and _PADS_WITH_ZEROS.fullmatch(self._op.full_name):
+                calls = [((new[0][0], *old[0][1:]), old[1]) for new, old in zip(calls, ordinary)]
             try:
                 self._compare_extreme(calls)
             except (AssertionError, partita.Error) as error:

@@ -81,6 +81,22 @@ def test_resizing_by_fractional_factors(mode, antialias, one_target):
     check_gradients(function, one_target, [torch.randn(1, 2, 4, 6), torch.randn(1, 2, 4, 101)])
 
 
+def test_sampling_far_beyond_a_border(one_target):
+    def function(x, grid):
+        return F.grid_sample(x, grid, "bicubic", "border", align_corners=False)
+
+    grid = torch.tensor([[[[1e20, 0], [-1e20, 0.3], [1e10, 3e9]]]])
+    check_function(function, one_target, [torch.randn(1, 1, 3, 3), grid])
+
+
+def test_an_infinite_pixel_reaches_only_its_patch_of_a_transposed_convolution(one_target):
+    def function(x, w):
+        return [F.conv_transpose1d(x, w, stride=stride, dilation=2) for stride in (1, 3)]
+
+    x = torch.randn(1, 2, 9).index_fill(2, torch.tensor([4]), math.inf)
+    check_function(function, one_target, [x, torch.rand(2, 2, 2)])
+
+
 def test_resizing_bytes(one_target):
     def function(x):
         options = ("bilinear", False), ("bicubic", False), ("bicubic", True)

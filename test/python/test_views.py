@@ -398,12 +398,14 @@ def test_a_write_that_depends_on_its_order_is_an_error(write):
     [
         (lambda: torch.randn(900, 64)[:, :32], {}),
         (lambda: torch.randn(900, 32, dtype=torch.complex64), {}),
+        (lambda: torch.randn(900, 32), {"microbatches": 2}),
     ],
-    ids=["gaps", "complex"],
+    ids=["gaps", "complex", "microbatches"],
 )
 def test_writing_rows_of_an_unusual_buffer_copies_only_those(make, options, one_target):
     def function(v, b):
-        b[3] += v.sum(0)
+        total = v.sum(0)
+        b[3] += total
         b.t()[:, 2:6:2] = v.t() * 2
         return v + 1
 
@@ -415,3 +417,25 @@ def test_writing_rows_of_an_unusual_buffer_copies_only_those(make, options, one_
     theirs = ours.clone()
     assert_matches((compiled(v, ours), ours), (function(v, theirs), theirs))
     assert compiled.report().devices[0].peak_bytes < 1.1 * ours.nbytes
+
+
+def test_a_view_of_a_view_without_gradients_passes_none_on():
+    def function(x):
+        with torch.no_grad():
+            flat = x.view(-1)
+        return flat[1:]
+
+    x = torch.randn(2, 3, requires_grad=True)
+    for call in (function, compile_strictly(function, "host")):
+        assert torch.autograd.grad(call(x).sum(), x, allow_unused=True) == (None,)
+
+
+def test_the_backward_pass_sees_a_write_through_data_as_eager_does():
+    def function(x, state):
+        result = x * state
+        state.data.add_(1)
+        return result
+
+    x, state = torch.randn(3, requires_grad=True), torch.randn(3)
+    calls = (compile_strictly(function, "host"), function)
+    assert_matches(*(torch.autograd.grad(call(x, state.clone()).sum(), x) for call in calls))

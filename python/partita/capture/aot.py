@@ -11,6 +11,7 @@ from torch import Tensor, fx
 from torch._C._autograd import CreationMeta, _get_creation_meta
 from torch._dynamo.convert_frame import compile_lock
 from torch._functorch._aot_autograd import descriptors
+from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.meta_utils import disable_inference_mode_for_fake_prop
@@ -23,7 +24,7 @@ from partita.capture import interior
 from partita.capture.causality import mark_causal_attention
 from partita.capture.context import capturing
 from partita.capture.partition import partition
-from partita.capture.saving import run_aot_autograd
+from partita.capture.saving import run_aot_autograd, without_anomaly_warnings
 from partita.capture.strides import decompositions_in_eager_order
 from partita.capture.writes import merge_reshapes, new_values, settle_writes
 from partita.errors import Error
@@ -98,8 +99,8 @@ def compile_graph(
 ) -> tuple[Compiled, set[int]]:
     """Returns the compiled graph, and the positions of the inputs that it writes to.
 
-    With `in_place`, a graph that needs no gradients ends in `copy_` nodes for those writes, and one
-    that does for writes to a part of an input. For the others it returns the new values, and
+    With `in_place`, a graph that needs no gradients ends in `copy_` nodes for those writes. Any
+    graph does for writes to a part of an input. For the others it returns the new values, and
     AOTAutograd copies them. The inputs are taken to be apart in memory; see overlap.py.
     """
     trains = _has_differentiable_result(graph.graph)
@@ -148,10 +149,15 @@ def _with_views_cut_off(compiled: Compiled, graph: fx.Graph) -> Compiled:
     views = {place: x for place, x in _results_with_gradients(graph).items() if x._is_view()}
     places = [at for at, x in views.items() if _get_creation_meta(x) == CreationMeta.NO_GRAD_MODE]
 
+    # A further view of it has a function all the same, which leads nowhere.
+    with_function = {at for at in places if not views[at]._version and views[at].grad_fn}
+
     def call(*inputs: Any) -> Any:
         results = list(compiled(*inputs))
-        with torch.no_grad():
-            for place in places:
+        for place in places:
+            with torch.no_grad():
+                results[place] = torch.ops.aten.alias.default(results[place])
+            if place in with_function:
                 results[place] = torch.ops.aten.alias.default(results[place])
         return results
 
@@ -288,11 +294,12 @@ def functionalize(
         found.update(forward=forward, metadata=TracingContext.get().fw_metadata)
         raise _Done
 
-    with contextlib.suppress(_Done), _adapted(graph):
-        run_aot_autograd(
+    with contextlib.suppress(_Done), _adapted(graph), without_anomaly_warnings():
+        # A write to a saved value fails here. It may be through `.data`, which only Dynamo follows.
+        aot_module_simplified(
             graph,
             inputs,
-            fw_compiler=stop,
+            fw_compiler=stop,  # type: ignore[arg-type]
             partition_fn=split,
             decompositions=decompositions_in_eager_order(),
         )

@@ -4,7 +4,9 @@ Eager PyTorch objects only once a backward pass reaches that value, and it saves
 attention's operands. AOTAutograd would object before the forward pass has run.
 """
 
+import contextlib
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -25,11 +27,18 @@ def _enable_hooks() -> None:
     torch._C._autograd._saved_tensors_hooks_set_tracing(False)
 
 
+@contextlib.contextmanager
+def without_anomaly_warnings() -> Iterator[None]:
+    """For a trace whose failure is handled."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Error detected in")
+        yield
+
+
 def run_aot_autograd(module: fx.GraphModule, *args: Any, **options: Any) -> Any:
     """`aot_module_simplified`, which if need be saves each value as it was."""
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Error detected in")
+        with without_anomaly_warnings():
             return aot_module_simplified(module, *args, **options)
     except RuntimeError as error:
         if "modified by an inplace operation" not in str(error):

@@ -92,11 +92,17 @@ def _view_inputs_again(graph: fx.Graph, written: dict[fx.Node, fx.Node]) -> None
                 _replace_output(graph, place, on_input(node) or node)
 
 
-def _write_parts_in_place(graph: fx.Graph) -> dict[int, int]:
+def writes_to_views(target: fx.Node, value: fx.Node) -> list[Write]:
+    """Like `partial_writes`, if each is to a view that slices and transposes give."""
+    writes = partial_writes(target, value)
+    return writes if all(x.steps and {y.target for y in x.steps} <= _UNDONE for x in writes) else []
+
+
+def _write_parts_in_place(graph: fx.Graph, in_place: bool) -> dict[int, int]:
     """AOTAutograd would copy all of the new value. Given the input itself, it does nothing."""
     inputs, returned = graph.find_nodes(op="placeholder"), {}
     for place, (target, value) in _returned_writes(graph).items():
-        if partial_writes(target, value):
+        if (partial_writes if in_place else writes_to_views)(target, value):
             with graph.inserting_before(graph.output_node()):
                 copy = graph.call_function(aten.copy_.default, (target, value))
             copy.meta["val"] = target.meta["val"]
@@ -133,17 +139,13 @@ def _written_view(graph: fx.Graph, target: fx.Node, write: Write) -> fx.Node:
     return target
 
 
-def copy_back_only_parts(graph: fx.Graph) -> None:
-    """No program writes to an input that has gaps or is complex, so PyTorch copies into it."""
+def copy_back_only_parts(graph: fx.Graph, in_place: bool) -> None:
+    """Programs write only `in_place`, and to dense, real inputs. PyTorch copies into the others."""
     copies: Any = graph.find_nodes(op="call_function", target=aten.copy_.default)
     for copy in copies:
         target, value = copy.args[:2]
-        if Layout.of(target.meta["val"]).is_dense and not is_complex(target):
-            continue
-        writes = partial_writes(target, value)
-        if not writes or not all(
-            x.steps and {y.target for y in x.steps} <= _UNDONE for x in writes
-        ):
+        is_plain = Layout.of(target.meta["val"]).is_dense and not is_complex(target)
+        if (in_place and is_plain) or not (writes := writes_to_views(target, value)):
             continue
         with graph.inserting_before(copy):
             for write in reversed(writes):
@@ -163,6 +165,6 @@ def settle_writes(graph: fx.Graph, in_place: bool) -> dict[int, int]:
         graph.output_node().prepend(copy)
     _copy_saved_inputs(graph, written)
     _view_inputs_again(graph, written)
-    returned = _write_parts_in_place(graph) if in_place else {}
-    copy_back_only_parts(graph)
+    returned = _write_parts_in_place(graph, in_place)
+    copy_back_only_parts(graph, in_place)
     return returned

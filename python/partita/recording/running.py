@@ -10,7 +10,7 @@ from torch import Tensor, fx
 
 from partita.capture import interior
 from partita.capture.aot import Compiled
-from partita.capture.writes import copy_back_only_parts
+from partita.capture.writes import copy_back_only_parts, writes_to_views
 from partita.errors import Error
 from partita.execution.lowering import GraphLowering
 from partita.importer.layout import Layout
@@ -51,6 +51,7 @@ def compile_linked(
     pair, count = linked.graphs, len(linked.graphs.results)
     graph, inputs = pair.forward.graph, {at: node for node, at in pair.positions.items()}
     written = {inputs[at]: value for at, value in pair.mutations.items()}
+    returned = {x: y for x, y in written.items() if not (in_place or writes_to_views(x, y))}
     taken = pair.backward.graph.find_nodes(op="placeholder")
     saved = [pair.saved[x] for x in taken if not is_tangent(x) and not is_scalar(x)]
     with graph.inserting_before(graph.output_node()):
@@ -58,13 +59,15 @@ def compile_linked(
         saved = [
             _add(graph, aten.clone.default, x) if viewed_root(x) in written else x for x in saved
         ]
-        for target, value in written.items() if in_place else ():
-            _add(graph, aten.copy_.default, target, value)
-    graph.output_node().args = ((*pair.results, *saved, *(() if in_place else written.values())),)
-    copy_back_only_parts(graph)
+        for target, value in written.items():
+            if target not in returned:
+                _add(graph, aten.copy_.default, target, value)
+    graph.output_node().args = ((*pair.results, *saved, *returned.values()),)
+    copy_back_only_parts(graph, in_place)
     forward = lowering.forward(pair.forward, pair.positions, set(pair.mutations))
     if written:
-        forward = _writing(forward, list(pair.mutations), count + len(saved))
+        positions = [pair.positions[target] for target in returned | written]
+        forward = _writing(forward, positions, count + len(saved))
     if not linked.differentiable:
         return _without_autograd(forward)
 

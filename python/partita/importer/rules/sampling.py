@@ -63,9 +63,10 @@ def _taps(grid: Tensor, length: int, mode: int, padding: int, align_corners: boo
         places = x.floor() + steps
         weights, slopes = 1 - (x - places).abs(), (2 * steps - 1) * slope
     else:
-        places = x.floor() + torch.arange(-1, 3, device=x.device)
-        weights, slopes = _cubic(x - places)
-        places = _padded(places, size, padding, align_corners)[0]
+        # Far from the image, the four places round to one.
+        steps = torch.arange(-1, 3, device=x.device)
+        weights, slopes = _cubic(x - x.floor() - steps)
+        places = _padded(x.floor() + steps, size, padding, align_corners)[0]
     inside = (places >= 0) & (places < size)
     places, weights, slopes = (part.where(inside, 0) for part in (places, weights, slopes * scale))
     return _Taps(places, weights, slopes, inside)
