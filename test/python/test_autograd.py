@@ -181,3 +181,17 @@ def test_a_forward_mode_tangent_is_refused_and_not_dropped():
         assert_matches(compiled(x), x.sin())
         with pytest.raises(partita.Error, match="forward-mode"):
             compiled(forward_ad.make_dual(x, x))
+
+
+def test_the_gradient_at_a_written_input_is_refused_and_not_lost():
+    def function(rows, x):
+        rows[0] = x * 2
+        return rows.softmax(0)
+
+    compiled, x = compile_strictly(function, "host"), torch.randn(3, requires_grad=True)
+    expected = torch.autograd.grad(function(torch.ones(2, 3), x)[0].sum(), x)
+    result = compiled(rows := torch.ones(2, 3), x)
+    assert_matches(torch.autograd.grad(result[0].sum(), x, retain_graph=True), expected)
+    rows.retain_grad()
+    with pytest.raises(partita.Error, match="retain_grad"):
+        result[0].sum().backward()

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from comparison import assert_matches, compile_strictly, computed_by_partita
+from comparison import assert_matches, compile_strictly, computed_by_partita, results_and_gradients
 from torch import nn
 from torch.nn import functional as F
 
@@ -439,3 +439,21 @@ def test_the_backward_pass_sees_a_write_through_data_as_eager_does():
     x, state = torch.randn(3, requires_grad=True), torch.randn(3)
     calls = (compile_strictly(function, "host"), function)
     assert_matches(*(torch.autograd.grad(call(x, state.clone()).sum(), x) for call in calls))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x * 2).as_strided((3, 2), (2, 4)),
+        lambda x: F.linear(x[None], x).unfold(2, 2, 1),
+        lambda x: (x * 2).view(-1).unfold(0, 3, 1).chunk(2),
+    ],
+)
+@pytest.mark.parametrize("by_dynamo", [False, True])
+def test_windows_that_overlap_pass_on_every_gradient(function, by_dynamo):
+    x, options = torch.randn(4, 4), {"target": "host"}
+    if by_dynamo:
+        compiled = torch.compile(function, backend="partita", fullgraph=True, options=options)
+    else:
+        compiled = compile_strictly(function, "host")
+    assert_matches(results_and_gradients(compiled, [x]), results_and_gradients(function, [x]))

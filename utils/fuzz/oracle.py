@@ -44,10 +44,12 @@ class Memory:
                 )
                 self.leaves[value] = leaf = (weights or {}).get(value, leaf)
                 self.tensors[value] = leaf if value.is_weight else leaf.clone()
+        # A write may make a weight require a gradient, which is then no leaf.
+        self._trained = {value: x for value, x in self.leaves.items() if x.requires_grad}
 
     def gradients(self, results: Sequence[Tensor]) -> dict[Value, Tensor | None]:
         """Of a weighted sum of the results, and of what the caller's memory now holds."""
-        trained = {value: leaf for value, leaf in self.leaves.items() if leaf.requires_grad}
+        trained = self._trained
         written = (self.tensors[value] for value in self.leaves if not value.is_weight)
         roots = [x for x in (*results, *(x for x in written if x._version)) if x.requires_grad]
         if not (trained and roots):

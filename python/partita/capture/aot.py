@@ -130,7 +130,8 @@ def compile_graph(
     if mutated:
         compiled = uninterrupted(compiled)
     if trains:
-        compiled = _with_node_prepared(_with_views_cut_off(compiled, graph.graph), graph.graph)
+        compiled = _with_views_cut_off(compiled, graph.graph)
+        compiled = _with_node_prepared(compiled, graph.graph, sorted(mutated))
     return compiled, mutated
 
 
@@ -164,9 +165,9 @@ def _with_views_cut_off(compiled: Compiled, graph: fx.Graph) -> Compiled:
     return call if places else compiled
 
 
-def _with_node_prepared(compiled: Compiled, graph: fx.Graph) -> Compiled:
+def _with_node_prepared(compiled: Compiled, graph: fx.Graph, written: Sequence[int]) -> Compiled:
     """Adapts the one node that autograd makes of a call."""
-    inner = interior.find_interior_results(graph)
+    inner = interior.find_interior_results(graph, written)
     watched: list[interior.Watched] | None = None if inner else []
 
     def call(*inputs: Any) -> Any:
@@ -176,10 +177,11 @@ def _with_node_prepared(compiled: Compiled, graph: fx.Graph) -> Compiled:
             return results
         # Autograd would pass zeros for each unused result, such as a language model's logits.
         node.set_materialize_grads(False)
+        seen = [*results, *(inputs[at] for at in written)] if inner else results
         if watched is None:
-            watched = interior.watched_results(inner, node, results)
+            watched = interior.watched_results(inner, node, seen)
         if watched:
-            interior.watch(watched, node, results)
+            interior.watch(watched, node, seen)
         return results
 
     return call

@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_kno
 from torch.utils import _pytree as pytree
 
 from partita.capture.ambiguous_writes import refuse_ambiguous_write
-from partita.capture.strides import extent, is_row_major, tensors_in
+from partita.capture.strides import extent, has_repeats, is_row_major, tensors_in
 from partita.errors import Error
 from partita.importer.layout import Layout
 from partita.importer.sizes import hint
@@ -133,7 +133,7 @@ class _Functionalizer:
 
     def _is_odd(self, target: Tensor) -> bool:
         """Whether PyTorch could not carry a write back to the target's base."""
-        return _is_strided(target) or _has_repeats(self._root(target))
+        return _is_strided(target) or has_repeats(self._root(target))
 
     def _memory_to_write(self, target: Tensor) -> Tensor | None:
         if not hint(target.numel()):
@@ -141,7 +141,7 @@ class _Functionalizer:
         is_strided = _is_strided(target)
         memory = self._memory(target, target.shape, target.stride()) if is_strided else None
         is_summed = memory is None and _is_behind(target, "expand", "unfold")
-        if is_summed or _has_repeats(self._root(target)):
+        if is_summed or has_repeats(self._root(target)):
             raise WriteNeedsMemory(
                 "cannot write to an input whose elements repeat, nor through `expand` or `unfold` "
                 "to one with gaps"
@@ -189,16 +189,6 @@ def _is_behind(view: Any, *operators: str) -> bool:
 def _is_strided(view: Any) -> bool:
     """Whether only its strides tell which elements of its base it has."""
     return _is_behind(view, "as_strided", "expand", "unfold")
-
-
-def _has_repeats(tensor: Tensor) -> bool:
-    reach = 1
-    dimensions = zip(map(hint, tensor.stride()), map(hint, tensor.shape))
-    for stride, size in sorted(pair for pair in dimensions if None not in pair and pair[1] > 1):
-        if stride < reach:
-            return True
-        reach += stride * (size - 1)
-    return False
 
 
 def adapt(_: object) -> Any:

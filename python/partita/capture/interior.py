@@ -23,9 +23,10 @@ class Interior(NamedTuple):
     """The results that are computed from this one."""
 
 
-def find_interior_results(graph: fx.Graph) -> dict[int, Interior]:
-    """Reads autograd's graph of the fake results of a Dynamo graph."""
-    nodes = results_of(graph)
+def find_interior_results(graph: fx.Graph, written: Sequence[int]) -> dict[int, Interior]:
+    """Reads autograd's graph of a Dynamo graph's fakes. The `written` inputs follow its results."""
+    inputs = graph.find_nodes(op="placeholder")
+    nodes = [*results_of(graph), *(inputs[at] for at in written)]
     fakes: dict[int, Any] = {at: node.meta.get("example_value") for at, node in enumerate(nodes)}
     edges = {at: (x.grad_fn, x.output_nr) for at, x in fakes.items() if getattr(x, "grad_fn", None)}
     if len(edges) < 2:

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, fx
 from torch._C._autograd import CreationMeta, _get_creation_meta
 
+from partita.capture.strides import has_repeats
 from partita.importer.nodes import results_of
 
 Call = Callable[..., Any]
@@ -18,6 +19,10 @@ def _fake(node: Any) -> Any:
 
 def _is_differentiable_view(value: Any) -> bool:
     return isinstance(value, Tensor) and value.requires_grad and value._is_view()
+
+
+def _has_base(value: Any, base: Tensor) -> bool:
+    return value is base or (_is_differentiable_view(value) and value._base is base)
 
 
 def _is_as_strided(node: fx.Node) -> bool:
@@ -52,11 +57,15 @@ def keep_returned_views(module: fx.GraphModule) -> Callable[[Call], Call]:
         if found := _strided_operands(view, operands):
             chains[place] = [*range(len(results), len(results) + len(found)), place]
             results += found
+        # Its gradient would get its strides, and so lose terms. Beside two other views of the base,
+        # it is taken from that base instead.
+        if has_repeats(view):
+            relatives = (x for x in graph.nodes if _has_base(_fake(x), view._base))
+            results += [x for x in relatives if not has_repeats(_fake(x))][:1] * 2
         # Chunks of a written input would lie in its new value, unless it is returned beside them.
         if _get_creation_meta(view) == CreationMeta.MULTI_OUTPUT_NODE and view._version:
             inputs = graph.find_nodes(op="placeholder")
-            bases = ((x, getattr(_fake(x), "_base", None)) for x in inputs)
-            results += [x for x, base in bases if view._base is base or view._base is _fake(x)]
+            results += [x for x in inputs if _has_base(_fake(x), view._base)]
     if len(results) == count:
         return lambda compiled: compiled
     graph.output_node().args = (tuple(results),)

@@ -34,6 +34,16 @@ def span(tensor: Tensor) -> tuple[int, int]:
     return start, start + length * tensor.itemsize
 
 
+def has_repeats(tensor: Tensor) -> bool:
+    reach = 1
+    dimensions = zip(map(hint, tensor.stride()), map(hint, tensor.shape))
+    for stride, size in sorted(pair for pair in dimensions if None not in pair and pair[1] > 1):
+        if stride < reach:
+            return True
+        reach += stride * (size - 1)
+    return False
+
+
 def tensors_in(values: Any) -> Iterator[Tensor]:
     for value in values:
         if isinstance(value, list | tuple):
