@@ -10,7 +10,7 @@ partita_use_mlir(PartitaCore)
 
 # A plugin may call anything in these, whether or not we do.
 get_property(offered GLOBAL PROPERTY PARTITA_LIBRARIES)
-set(interfaces ${MLIR_ALL_LIBS})
+set(interfaces ${MLIR_EXPORTED_TARGETS})
 list(FILTER interfaces INCLUDE REGEX
   "^MLIR(BytecodeOp|Call|Cast|ControlFlow|DestinationStyleOp|Function|InferTypeOp|SideEffect)Interfaces?$")
 list(APPEND offered ${interfaces}
