@@ -249,10 +249,10 @@ def _two_devices():
 
 
 @case("missing fake kernels")
-def _fused_cell():
-    gates, state = torch.zeros(2, 6), torch.ones(2, 2)
-    compiled = named(lambda x, y, h: aten._thnn_fused_gru_cell(x, y, h)[0])
-    assert_matches(compiled(gates, gates.clone(), state), state / 2)
+def _sampler_of_cudnn():
+    x, grid = torch.randn(1, 1, 2, 2), torch.rand(1, 1, 2, 2)
+    compiled = named(lambda x, grid: aten.cudnn_grid_sampler(x, grid))
+    assert_matches(compiled(x, grid), F.grid_sample(x, grid, align_corners=True))
 
 
 @case("strides")
@@ -263,8 +263,11 @@ def _order_of_a_result():
 
 @case("symbolic indices")
 def _varying_index():
-    calls = [(torch.ones(2, 9), at) for at in (2, 3)]
-    assert count_graphs(lambda x, at: x[:, at] + 1, *calls, dynamic=True) == 1
+    def function(x, at):
+        x[:, at] = x[:, at - 1] + 1
+
+    calls = [(torch.ones(2, 9), at) for at in (3, 4)]
+    assert count_graphs(function, *calls, dynamic=True) == 1
 
 
 @case("convolution guards")
@@ -424,7 +427,9 @@ def _gradient_of_margins():
 
 @case("dropout")
 def _write_to_the_result_of_an_idle_dropout():
-    check_results(lambda x: (F.dropout(y := x * 2, 0.0).add_(1), y), [torch.ones(3)])
+    check_results(
+        lambda x: (F.dropout(y := x * 2, 0.0).add_(1), y, F.dropout(x, 1.0)), [torch.ones(3)]
+    )
 
 
 @case("bernoulli")

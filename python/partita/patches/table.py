@@ -143,6 +143,7 @@ TABLE = {
             "torch._dynamo.output_graph:OutputGraph.remove_tensorify_specialized_graphargs",
             tracer.keeping_scalar_writes,
         ),
+        before="2.16",
     ),
     "Python's generators": Patch(
         When.INSTALLED,
@@ -188,6 +189,7 @@ TABLE = {
             for traced_class in (f"{_FAKES}:FakeTensor", f"{_FUNCTIONAL}:FunctionalTensor")
             for method in ("__getitem__", "__setitem__")
         ),
+        before="2.16",
     ),
     "convolution guards": Patch(
         When.INSTALLED,
@@ -222,6 +224,7 @@ TABLE = {
         When.AOT,
         "two draws with equal arguments are merged, unless PyTorch lists their operator",
         Replace("torch._functorch.compile_utils:rand_ops", partition.AllDraws),
+        before="2.16",
     ),
     "saved draws": Patch(
         When.AOT,
@@ -288,6 +291,7 @@ TABLE = {
         When.AOT,
         "its decomposition also counts the labels after the first -1",
         Kernel("aten.multilabel_margin_loss_forward.default", multilabel_margin_loss, _AUTOGRAD),
+        before="2.16",
     ),
     "dropout": Patch(
         When.AOT,
