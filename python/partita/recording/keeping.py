@@ -9,6 +9,7 @@ import functools
 import hashlib
 import json
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -32,9 +33,10 @@ def _versions() -> list[object]:
 
 
 def _settings() -> list[object]:
-    """What decompositions, gradient formulas and the choice of what to save may read."""
+    """What operators, decompositions and the choice of what to save may depend on."""
     backends, plain = torch.backends, bool | int | float | str
     return [
+        getattr(sys.modules.get("transformers"), "__version__", None),
         str(torch.get_default_dtype()),
         torch.are_deterministic_algorithms_enabled(),
         torch.is_deterministic_algorithms_warn_only_enabled(),

@@ -53,7 +53,7 @@ _EQUIVALENTS: dict[str, Any] = {
     "__setitem__": operator.setitem,
 }
 _LIBRARIES = tuple(os.path.dirname(x) + os.sep for x in (torch.__file__, os.path.dirname(__file__)))
-_NAMESPACES = ("aten", "prims", "partita")
+_NAMESPACES = ("aten", "prims", "partita", "transformers")
 
 
 class _Value:
@@ -83,7 +83,7 @@ def _short_name(function: Any) -> str:
 
 
 def _portable_name(function: Any) -> str | None:
-    """A name that leads to just this function in any process with the same PyTorch and Partita."""
+    """A name that leads to just this function in any process with the same libraries."""
     if isinstance(function, OpOverload | OpOverloadPacket):
         return f"ops.{function}" if str(function).partition(".")[0] in _NAMESPACES else None
     name = _short_name(function)

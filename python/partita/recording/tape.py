@@ -74,4 +74,4 @@ class Tape:
     """The steps of each call of a module."""
     results: Sequence[int] = ()
     is_portable: bool = True
-    """False if it calls an operator that neither PyTorch nor Partita defines."""
+    """False if it calls an operator whose definition no library's version vouches for."""
