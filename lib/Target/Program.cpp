@@ -8,6 +8,7 @@
 #include "partita/Target/Program.h"
 
 #include "Dialect/Kernel/IR/Kernel.h"
+#include "Dialect/Partita/IR/Scratch.h"
 #include "Dialect/Schedule/IR/State.h"
 #include "Options/Chips.h"
 #include "Support/Locations.h"
@@ -277,7 +278,7 @@ void FunctionWriter::writeStep(schedule::StepOp op, format::StepT &step) {
   step.device = op.getDevice();
   step.stream = op.getStream();
   step.label = getModuleName(op).value_or("");
-  step.writes_state = schedule::writesState(op);
+  step.writes_state = schedule::writesState(op) && !hasScratchState(op);
   step.undoes = schedule::isUndo(op);
   TypeSwitch<Operation *>(op)
       .Case([&](schedule::LaunchOp launchOp) {

@@ -169,7 +169,7 @@ class CompiledModule(nn.Module):
         if not hasattr(self._model, "generate"):
             raise Error(f"{type(self._model).__name__} has no generate method")
         backend = self._backend
-        recorded_call = functools.partial(compile_call, backend=backend, may_use_dynamo=False)
+        recorded_call = functools.partial(compile_call, backend=backend, is_step=True)
         twins = GeneratingTwins(
             self._compiled_call, recorded_call, self._steps, backend.traced_device
         )
@@ -223,8 +223,9 @@ def _class_like(model_class: type[nn.Module], callee: type[nn.Module]) -> type[C
 
 
 def compile_call(
-    module: Callable[..., Any], backend: Backend, may_use_dynamo: bool = True
+    module: Callable[..., Any], backend: Backend, is_step: bool = False
 ) -> Callable[..., Any]:
+    """A step of `generate` has a better way than Dynamo, and writes only to spare rows."""
     function = as_given(ddp.unwrapped(module))
     entry = dynamo.fresh_entry(function)
 
@@ -244,8 +245,8 @@ def compile_call(
             backend.on_graph_break(description)
         return result
 
-    fallback = by_dynamo if may_use_dynamo else not_recorded
-    compiled: Callable[..., Any] = Calls(function, Replays(backend), fallback)
+    fallback = not_recorded if is_step else by_dynamo
+    compiled: Callable[..., Any] = Calls(function, Replays(backend, is_step), fallback)
     device = backend.traced_device
     if device and device.type == "cuda" and not backend.options.strict:
         compiled = spreading.with_arguments_on(device, compiled)

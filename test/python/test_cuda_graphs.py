@@ -53,6 +53,25 @@ def test_decoding_on_two_devices(gpu_target):
         compiled(torch.tensor([[VOCABULARY]]), past_key_values=caches[1])
 
 
+def test_a_token_of_generate_is_one_launch(gpu_target):
+    if gpu_target != "sim":
+        pytest.skip("only the simulator counts calls")
+    model, prompt, tokens_calls = build("llama")[0], tokens(1, 3), []
+    expected = model.generate(prompt, max_new_tokens=6)
+
+    def count(_, scores):
+        tokens_calls.append(take_calls())
+        return scores
+
+    compiled = compile_strictly(model, gpu_target, {"model.layers.1": 1, "": 0})
+    assert torch.equal(
+        compiled.generate(prompt, max_new_tokens=6, logits_processor=[count]), expected
+    )
+    for calls in tokens_calls[3:]:
+        assert set(calls) <= STEADY_CALLS | {"cuEventSynchronize"}
+        assert calls["cuGraphLaunch"] == 1
+
+
 @pytest.mark.parametrize(
     "options",
     [{"tensor_parallel": 2, "freeze": True}, {"device_map": {"0": "cpu", "": 0}}],

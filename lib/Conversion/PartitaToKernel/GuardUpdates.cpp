@@ -7,6 +7,7 @@
 
 #include "Conversion/PartitaToKernel/GuardUpdates.h"
 
+#include "Dialect/Partita/IR/Scratch.h"
 #include "Dialect/Schedule/IR/Schedule.h"
 #include "Transforms/IndexChecks.h"
 #include "partita/Dialect/Partita/IR/TensorBuilder.h"
@@ -95,7 +96,7 @@ static UpdateOp addUndo(ScatterOp scatter) {
 
 SmallVector<UpdateOp> partita::guardUpdates(func::FuncOp func) {
   DenseSet<Operation *> writers = findWriters(func);
-  if (writers.empty())
+  if (writers.empty() || hasScratchState(func))
     return {};
   // Which kernels will need a scatter's result is not known before fusion.
   bool hasOtherChecks = llvm::any_of(func.getOps(), [&](Operation &op) {

@@ -52,6 +52,8 @@ class GraphLowering:
         self._gradient_positions: list[int | None] = []
         self._primals: list[Primal] = []
         self._writes_weights = False
+        self.writes_scratch = False
+        """Whether nothing reads what the graph has written, if it then fails."""
         needs_gradient = (getattr(value, "requires_grad", False) for value in inputs)
         self._trained = [
             name
@@ -201,6 +203,8 @@ class GraphLowering:
         def new_part() -> FunctionImporter:
             part = FunctionImporter(graph, weights, self._names)
             part.keep_split(splits, self._residence.held_splits())
+            if self.writes_scratch:
+                part.treat_state_as_scratch()
             if self._options.microbatches > 1:
                 part.cut_into_microbatches(batch)
             return part

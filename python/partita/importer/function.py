@@ -126,6 +126,10 @@ class FunctionImporter:
         """These inputs and results stay in parts. `held` is how earlier programs cut weights."""
         self._splits, self._held = splits, held
 
+    def treat_state_as_scratch(self) -> None:
+        """A call that fails may then leave its writes half made."""
+        self._attributes.append("partita.scratch_state")
+
     def cut_into_microbatches(self, node: fx.Node | None) -> None:
         """Makes the batch, if there is one, the first argument, with its rows outermost."""
         if node is None:

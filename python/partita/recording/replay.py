@@ -142,8 +142,10 @@ def _holds(conditions: Iterable[Tree], symbols: Symbols) -> bool:
 class Replays:
     """Makes those of one model, which share graphs and programs where their tapes are equal."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, arguments_are_scratch: bool = False) -> None:
+        """The flag says that the caller ignores what a failed call writes to its arguments."""
         self._backend, self._kept = backend, KeptGraphs()
+        self._arguments_are_scratch = arguments_are_scratch
         self._programs: dict[Hashable, list[_Program]] = {}
 
     @property
@@ -232,7 +234,16 @@ class Replays:
         batch = first + _batch(tape) if backend.options.microbatches > 1 and tape.steps else None
         varying = _varying_results(graph, tape, recorded)
         inner = interior_results(tape, recording.dependencies, linked.differentiable)
-        lowering_for = functools.partial(backend.lowering_for, names, batch)
+        first_held = len(inputs) - len(recording.held.fetch())
+        is_scratch = (
+            self._arguments_are_scratch and 0 <= max(pair.mutations, default=-1) < first_held
+        )
+
+        def lowering_for(values: Sequence[Any]) -> GraphLowering:
+            lowering = backend.lowering_for(names, batch, values)
+            lowering.writes_scratch = is_scratch
+            return lowering
+
         with tracing(TracingContext(symbols.mode)), torch.set_grad_enabled(bool(pair.gradients)):
             run, settle = backend.compile_linked(linked, inputs, names, lowering_for, inner)
 

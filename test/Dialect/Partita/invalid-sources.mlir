@@ -81,3 +81,11 @@ func.func private @reserved() attributes {partita.symbols = #partita.symbols<min
 
 // expected-error @below {{has unknown attribute "partita.symbol"}}
 func.func private @misspelled() attributes {partita.symbol = #partita.symbols<n>}
+
+// -----
+
+func.func @scratch(%x: tensor<9xf32>) {
+  // expected-error @below {{has scratch state, but is not a function}}
+  %0 = partita.exp %x {partita.scratch_state} : tensor<9xf32>
+  return
+}

@@ -56,3 +56,17 @@ func.func @a_map_that_checks_is_written_last(%x: !indices, %y: !indices) {
   partita.update %x with %0 : !indices, !indices
   return
 }
+
+// CHECK-LABEL: schedule.func @scratch_waits_for_no_check
+// CHECK-SAME: partita.scratch_state
+// CHECK: %[[CACHE:.*]] = schedule.input : tensor<9x4xf32
+// CHECK: %[[STATUS:.*]] = schedule.status
+// CHECK-NOT: schedule.launch
+// CHECK: schedule.launch {{.*}} writes(%[[CACHE]], %[[STATUS]])
+// CHECK-NEXT: }
+func.func @scratch_waits_for_no_check(%cache: !cache, %x: !square, %at: !indices)
+    attributes {partita.scratch_state} {
+  %0 = partita.scatter %x into %cache[%at, dim 1] : (!square, !cache, !indices) -> !cache
+  partita.update %cache with %0 : !cache, !cache
+  return
+}

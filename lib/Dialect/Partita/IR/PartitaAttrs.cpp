@@ -7,6 +7,7 @@
 
 #include "partita/Dialect/Partita/IR/Partita.h"
 
+#include "Dialect/Partita/IR/Scratch.h"
 #include "Support/InlineEverywhere.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -79,6 +80,10 @@ PartitaDialect::verifyOperationAttribute(Operation *op,
     return isa<ScatterOp>(op)
                ? success()
                : op->emitOpError("is marked ordered, but is not a scatter");
+  if (attribute.getName() == kScratchAttrName)
+    return isa<SymbolOpInterface>(op) && op->getNumRegions() == 1
+               ? success()
+               : op->emitOpError("has scratch state, but is not a function");
   if (attribute.getName() == kNoBatchAttrName)
     return isa<FunctionOpInterface>(op)
                ? success()

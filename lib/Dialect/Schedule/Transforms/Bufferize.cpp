@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Dialect/Partita/IR/Scratch.h"
 #include "Dialect/Schedule/IR/State.h"
 #include "Dialect/Schedule/Transforms/ChecksFirst.h"
 #include "Dialect/Schedule/Transforms/Passes.h"
@@ -371,7 +372,10 @@ LogicalResult Bufferizer::convert(Operation *op) {
 }
 
 LogicalResult Bufferizer::run() {
-  irreversible = putChecksFirst(source.front());
+  if (hasScratchState(source))
+    target->setDiscardableAttr(kScratchAttrName, steps.getUnitAttr());
+  else
+    irreversible = putChecksFirst(source.front());
   findPrepared();
   findScatterChains();
   declareSignature();

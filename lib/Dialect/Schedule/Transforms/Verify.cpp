@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Dialect/Partita/IR/Scratch.h"
 #include "Dialect/Schedule/IR/State.h"
 #include "Dialect/Schedule/Transforms/Ordering.h"
 #include "Dialect/Schedule/Transforms/Passes.h"
@@ -90,6 +91,8 @@ static LogicalResult verifySteps(schedule::FuncOp func) {
 
 /// A call that fails a check must leave its state as it was.
 static LogicalResult verifyUpdates(schedule::FuncOp func) {
+  if (hasScratchState(func))
+    return success();
   StepOp check;
   DenseSet<Value> undone;
   for (Operation &op : llvm::reverse(*func.getBody())) {
