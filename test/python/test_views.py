@@ -151,6 +151,7 @@ def test_a_write_to_an_input_that_repeats(one_target):
 def test_computed_values_lie_as_in_eager(one_target):
     def function(x, y, at):
         values = [x.roll(1, 0), x.roll(3), x // 2, 2**x, x.index_fill(0, at[0], 1), y[:, at.t()]]
+        values += [x.roll(0, 1), x.roll((1, 4), (2, 1)), x.roll((1, 2), (2, 3))]
         values += [F.logsigmoid(x), F.channel_shuffle(x, 2), x.select_scatter(y[0], 0, 1), x.tril()]
         values += [F.batch_norm(y.transpose(1, 2), None, None, training=True), F.hardswish(x)]
         return values, [value.as_strided((4, 6), (5, 1)) + 0 for value in values]

@@ -104,7 +104,18 @@ def _same_format(result: Tensor, args: Sequence[Any]) -> Tensor:
 
 
 def _rolled(result: Tensor, args: Sequence[Any]) -> Tensor:
-    return (_same_format if len(args) > 2 and args[2] else _row_major)(result, args)
+    """For each dimension it joins two parts, which keeps a format only if both have it."""
+    operand, shifts, dims = (*args, ())[:3]
+    sizes, strides = list(map(hint, operand.shape)), list(map(hint, operand.stride()))
+    if not dims or not all(sizes) or None in (*strides, *map(hint, shifts)):
+        return _row_major(result, args)
+    like = operand.new_empty_strided(sizes, strides)
+    for shift, dim in zip(map(hint, shifts), dims):
+        start = -shift % sizes[dim]
+        first, second = map(suggest_memory_format, like.split([start, sizes[dim] - start], dim))
+        common = first if first == second else torch.contiguous_format
+        like = torch.empty_like(like, memory_format=common)
+    return torch.empty_like(result, memory_format=common)
 
 
 def _indexed(result: Tensor, args: Sequence[Any]) -> Tensor:
