@@ -458,3 +458,16 @@ def test_windows_that_overlap_pass_on_every_gradient(function, by_dynamo):
     else:
         compiled = compile_strictly(function, "host")
     assert_matches(results_and_gradients(compiled, [x]), results_and_gradients(function, [x]))
+
+
+def test_after_a_write_a_strided_view_passes_gradients_to_all_of_its_base():
+    def function(x, early):
+        base = x * 2
+        view = base[2:4].as_strided((4,), (1,))
+        before = view * 3 if early else 0
+        view.mul_(x[:4])
+        return view * 2 + before
+
+    check(function, "host", lambda m: (m[:8], False), trains=True)
+    with pytest.raises(partita.Error, match="both before and after a write"):
+        compile_strictly(function, "host")(torch.ones(8, requires_grad=True), True)

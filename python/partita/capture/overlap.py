@@ -16,7 +16,8 @@ from torch._C import _storage_address  # type: ignore[attr-defined]
 from partita.capture.aot import Compiled
 from partita.capture.functionalization import WriteNeedsMemory
 from partita.capture.lent import any_is_lent, in_common_storages
-from partita.capture.returned_views import keep_returned_views
+from partita.capture.rebasing import rebase_strided_views
+from partita.capture.returned_views import fake_of, keep_returned_views
 from partita.capture.strides import extent, span
 from partita.errors import Error
 from partita.forking import new_lock
@@ -36,10 +37,6 @@ class _Region(NamedTuple):
     members: list[int]
 
 
-def _fake(node: Any) -> Any:
-    return node.meta.get("example_value") if isinstance(node, fx.Node) else None
-
-
 def _strided_reads(module: fx.GraphModule) -> Iterator[tuple[fx.Node, list[int]]]:
     """The calls of `as_strided` and its relatives, and the inputs whose memory each reads."""
     inputs = {node: at for at, node in enumerate(module.graph.find_nodes(op="placeholder"))}
@@ -49,8 +46,8 @@ def _strided_reads(module: fx.GraphModule) -> Iterator[tuple[fx.Node, list[int]]
         if not (node.op.startswith("call") and name.startswith("as_strided")):
             continue
         source = node.all_input_nodes[0]
-        storage = _storage_address(_fake(source))
-        sharing = [x for x in inputs if _is_in(_fake(x), storage)]
+        storage = _storage_address(fake_of(source))
+        sharing = [x for x in inputs if _is_in(fake_of(x), storage)]
         while source.all_input_nodes:
             source = source.all_input_nodes[0]
         yield node, [inputs[x] for x in ([source] if source in sharing else sharing)]
@@ -67,7 +64,7 @@ def _offsets_assumed(module: fx.GraphModule, inputs: Sequence[Any]) -> dict[int,
     assumed: dict[int, int] = {}
     for node, positions in _strided_reads(module):
         for at in positions:
-            whole, view = _fake(placeholders[at]), _fake(node)
+            whole, view = fake_of(placeholders[at]), fake_of(node)
             start = view.storage_offset() - whole.storage_offset()
             is_view = _is_in(view, _storage_address(whole)) and view.dtype == whole.dtype
             end = start + extent(view.shape, view.stride())
@@ -204,6 +201,7 @@ def dispatch_on_overlap(
     module: fx.GraphModule, first_inputs: Sequence[Any], compile_graph: CompileGraph
 ) -> Compiled:
     """`compile_graph` takes inputs to be apart, and also returns the positions that it writes."""
+    rebase_strided_views(module)
     with_views_restored = keep_returned_views(module)
     return with_views_restored(_dispatching(module, first_inputs, compile_graph))
 

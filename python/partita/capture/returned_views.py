@@ -13,26 +13,26 @@ from partita.importer.nodes import results_of
 Call = Callable[..., Any]
 
 
-def _fake(node: Any) -> Any:
+def fake_of(node: Any) -> Any:
     return node.meta.get("example_value") if isinstance(node, fx.Node) else None
 
 
-def _is_differentiable_view(value: Any) -> bool:
+def is_differentiable_view(value: Any) -> bool:
     return isinstance(value, Tensor) and value.requires_grad and value._is_view()
 
 
-def _has_base(value: Any, base: Tensor) -> bool:
-    return value is base or (_is_differentiable_view(value) and value._base is base)
+def has_base(value: Any, base: Tensor) -> bool:
+    return value is base or (is_differentiable_view(value) and value._base is base)
 
 
-def _is_as_strided(node: fx.Node) -> bool:
+def is_as_strided(node: fx.Node) -> bool:
     name = str(getattr(node.target, "__name__", node.target))
     return node.op.startswith("call") and name.partition(".")[0] == "as_strided"
 
 
 def _strided_operands(view: Any, operands: Sequence[fx.Node]) -> list[fx.Node]:
     """Those that autograd passes between a view and its base, which after a write are none."""
-    by_function = {_fake(x).grad_fn: x for x in operands if _fake(x)._base is view._base}
+    by_function = {fake_of(x).grad_fn: x for x in operands if fake_of(x)._base is view._base}
     found, function = list[fx.Node](), view.grad_fn
     while function not in (None, view._base.grad_fn) and function.next_functions:
         if (function := function.next_functions[0][0]) is not None and function in by_function:
@@ -47,9 +47,9 @@ def _view_like(operand: Tensor, view: Tensor) -> Tensor:
 def keep_returned_views(module: fx.GraphModule) -> Callable[[Call], Call]:
     """Adds results to a Dynamo graph, and gives the wrapper that takes them off again."""
     graph, results = module.graph, results_of(module.graph)
-    views = {at: _fake(x) for at, x in enumerate(results) if _is_differentiable_view(_fake(x))}
-    operands = [node.all_input_nodes[0] for node in graph.nodes if views and _is_as_strided(node)]
-    operands = [node for node in operands if _is_differentiable_view(_fake(node))]
+    views = {at: fake_of(x) for at, x in enumerate(results) if is_differentiable_view(fake_of(x))}
+    operands = [node.all_input_nodes[0] for node in graph.nodes if views and is_as_strided(node)]
+    operands = [node for node in operands if is_differentiable_view(fake_of(node))]
     count, chains = len(results), {}
     for place, view in views.items():
         # `as_strided` gives no gradient to elements outside its operand, but AOTAutograd would take
@@ -60,12 +60,12 @@ def keep_returned_views(module: fx.GraphModule) -> Callable[[Call], Call]:
         # Its gradient would get its strides, and so lose terms. Beside two other views of the base,
         # it is taken from that base instead.
         if has_repeats(view):
-            relatives = (x for x in graph.nodes if _has_base(_fake(x), view._base))
-            results += [x for x in relatives if not has_repeats(_fake(x))][:1] * 2
+            relatives = (x for x in graph.nodes if has_base(fake_of(x), view._base))
+            results += [x for x in relatives if not has_repeats(fake_of(x))][:1] * 2
         # Chunks of a written input would lie in its new value, unless it is returned beside them.
         if _get_creation_meta(view) == CreationMeta.MULTI_OUTPUT_NODE and view._version:
             inputs = graph.find_nodes(op="placeholder")
-            results += [x for x in inputs if _has_base(_fake(x), view._base)]
+            results += [x for x in inputs if has_base(fake_of(x), view._base)]
     if len(results) == count:
         return lambda compiled: compiled
     graph.output_node().args = (tuple(results),)

@@ -105,7 +105,7 @@ def _same_format(result: Tensor, args: Sequence[Any]) -> Tensor:
 
 def _rolled(result: Tensor, args: Sequence[Any]) -> Tensor:
     """For each dimension it joins two parts, which keeps a format only if both have it."""
-    operand, shifts, dims = (*args, ())[:3]
+    operand, shifts, dims = args[0], args[1], args[2] if len(args) > 2 else ()
     sizes, strides = list(map(hint, operand.shape)), list(map(hint, operand.stride()))
     if not dims or not all(sizes) or None in (*strides, *map(hint, shifts)):
         return _row_major(result, args)
