@@ -217,3 +217,14 @@ def test_index_fill_on_strided_clones(one_target):
         return [view.clone().index_fill_(1, index, 7) for view in views]
 
     check_function(function, one_target, [torch.randn(3, 4, 5), torch.tensor([0, -1])])
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int64], ids=str)
+def test_padding_that_starts_a_register(dtype):
+    """With AVX2, half of the last vector in a row then loads nothing."""
+
+    def function(*images):
+        return [F.pad(x, (1, 1, 1, 1)) for x in images]
+
+    images = [torch.randint(1, 99, (6, 5, width)).to(dtype) for width in (3, 11, 19)]
+    check_function(function, "host", images)

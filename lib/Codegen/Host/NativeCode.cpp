@@ -9,11 +9,15 @@
 
 #include "lld/Common/Driver.h"
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/Analysis/ValueTracking.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Object/ELFObjectFile.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/KnownBits.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -56,6 +60,40 @@ static Error optimize(Module &module, TargetMachine &machine) {
   return Error::success();
 }
 
+/// Whether a mask that varies turns off a whole 256-bit part of its load.
+static bool hasIdlePart(IntrinsicInst &load, Value *mask) {
+  auto *type = cast<FixedVectorType>(load.getType());
+  unsigned lanes = type->getNumElements();
+  unsigned step = 256 / type->getScalarSizeInBits();
+  if (isa<Constant>(mask) || lanes <= step)
+    return false;
+  for (unsigned first = 0; first < lanes; first += step) {
+    APInt part = APInt::getBitsSet(lanes, first, std::min(first + step, lanes));
+    if (computeKnownBits(mask, part, SimplifyQuery(load.getDataLayout()))
+            .isZero())
+      return true;
+  }
+  return false;
+}
+
+/// For AVX2, LLVM 22 turns such a part into a load with no mask. It drops the
+/// part instead if a select supplies the inactive lanes.
+static void selectIdleLanes(Function &function) {
+  for (Instruction &instruction : instructions(function)) {
+    auto *load = dyn_cast<IntrinsicInst>(&instruction);
+    if (!load || load->getIntrinsicID() != Intrinsic::masked_load)
+      continue;
+    Value *mask = load->getArgOperand(1), *inactive = load->getArgOperand(2);
+    if (!hasIdlePart(*load, mask))
+      continue;
+    auto *select = SelectInst::Create(mask, load, inactive, "",
+                                      std::next(load->getIterator()));
+    load->replaceUsesWithIf(select,
+                            [&](Use &use) { return use.getUser() != select; });
+    load->setArgOperand(2, PoisonValue::get(load->getType()));
+  }
+}
+
 Expected<std::string> host::compileObject(Module &module, const Chip &chip) {
   std::unique_ptr<TargetMachine> machine = chip.createTargetMachine();
   module.setTargetTriple(machine->getTargetTriple());
@@ -64,6 +102,7 @@ Expected<std::string> host::compileObject(Module &module, const Chip &chip) {
     function.setDoesNotThrow();
   if (Error error = optimize(module, *machine))
     return error;
+  for_each(module, selectIdleLanes);
 
   SmallString<0> object;
   raw_svector_ostream stream(object);
