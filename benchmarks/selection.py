@@ -33,8 +33,13 @@ def _experts(small: bool, tokens: int) -> Workload:
     return Workload(block, (torch.randn(1, tokens, hidden),), None, _PEERS, has_floor=False)
 
 
-def _on_logits(small: bool, function: Callable[[torch.Tensor], torch.Tensor]) -> Workload:
-    logits = torch.randn(4, 2000 if small else 50257)
+def _on_logits(
+    small: bool,
+    function: Callable[[torch.Tensor], torch.Tensor],
+    rows: int = 4,
+    length: int = 50257,
+) -> Workload:
+    logits = torch.randn((min(rows, 4), min(length, 2000)) if small else (rows, length))
     return Workload(_Apply(function), (logits,), None, _PEERS, has_floor=False)
 
 
@@ -43,4 +48,8 @@ WORKLOADS: dict[str, Builder] = {
     "experts-decode": lambda small: _experts(small, 1),
     "top-50": lambda small: _on_logits(small, lambda x: x.topk(50).values),
     "sort": lambda small: _on_logits(small, lambda x: x.sort().values),
+    "top-50-one-row": lambda small: _on_logits(small, lambda x: x.topk(50).values, 1, 49152),
+    "sort-one-row": lambda small: _on_logits(small, lambda x: x.sort().values, 1, 49152),
+    "top-8-short-rows": lambda small: _on_logits(small, lambda x: x.topk(8).values, 2048, 128),
+    "sort-short-rows": lambda small: _on_logits(small, lambda x: x.sort().values, 2048, 128),
 }

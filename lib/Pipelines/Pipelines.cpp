@@ -49,6 +49,9 @@ void partita::buildGraphPipeline(OpPassManager &pm, const PipelineOptions &) {
   funcs.addPass(createRequireSizesPass());
   funcs.addPass(createCanonicalizerPass());
   funcs.addPass(createCSEPass());
+  funcs.addPass(createRecognizeMasksPass());
+  funcs.addPass(createCanonicalizerPass());
+  funcs.addPass(createCSEPass());
 }
 
 void partita::buildPlacePipeline(OpPassManager &pm,
@@ -107,6 +110,7 @@ void partita::buildSchedulePipeline(OpPassManager &pm,
 void partita::buildCodegenPipeline(OpPassManager &pm,
                                    const PipelineOptions &options) {
   pm.addPass(createCheckPhasePass(Phase::Codegen));
+  pm.addNestedPass<kernel::FuncOp>(kernel::createExpandGeluPass());
   createBackend(options)->addCodegenPasses(pm);
 }
 

@@ -90,6 +90,29 @@ def test_generate_compiles_a_bounded_number_of_graphs(one_target):
     assert report.transfers <= 4
 
 
+@pytest.mark.exhaustive
+def test_generate_with_gated_delta_layers(target):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "head_dim": 16, "vocab_size": 99}
+    sizes |= {f"linear_{name}_head_dim": 8 for name in ("key", "value")}
+    sizes |= {"linear_num_key_heads": 1, "linear_num_value_heads": 2}
+    config = transformers.AutoConfig.for_model(
+        "qwen3_5_text",
+        num_hidden_layers=2,
+        layer_types=["linear_attention", "full_attention"],
+        num_attention_heads=2,
+        num_key_value_heads=1,
+        initializer_range=0.1,
+        **sizes,
+    )
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+    # The prompt is longer than one chunk of the recurrence.
+    prompt, settings = _padded(70)
+    settings |= {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True}
+    expected = model.generate(prompt, **settings).logits
+    actual = compile_strictly(model, target).generate(prompt, **settings).logits
+    assert_close_in_norm(torch.stack(actual), torch.stack(expected))
+
+
 def test_generate_through_peft(one_target):
     peft = pytest.importorskip("peft")
     config = peft.LoraConfig(

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from comparison import assert_matches, check_function, compile_strictly
 
+import partita
+
 SPECIAL = torch.tensor([0.0, -0.0, 0.5, -1.5, 2.5, 7.0, -40.0, math.inf, -math.inf, math.nan])
 CASES = {}
 
@@ -280,7 +282,11 @@ def test_grouped_products_for_any_runs(target):
         (torch.randn(sum(run), 16).bfloat16(), matrices, torch.tensor(run).cumsum(0).int())
         for run in runs
     ]
-    assert check_function(function, target, *calls).report().compilations == 2
+    compiled = check_function(function, target, *calls)
+    assert compiled.report().compilations == 2
+    for ends in ([9, 5, 20, 37], [9, 18, 27, 38]):
+        with pytest.raises(partita.Error, match="a run ends before it starts, or beyond the rows"):
+            compiled(calls[4][0], matrices, torch.tensor(ends).int())
 
 
 def test_random_numbers_follow_the_seed():

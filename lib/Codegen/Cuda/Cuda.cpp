@@ -49,7 +49,8 @@ private:
 
 void CudaBackend::addTensorPasses(OpPassManager &funcs,
                                   WeightPolicy weights) const {
-  funcs.addPass(createDecomposePass({tile::canBuildAttention}));
+  funcs.addPass(
+      createDecomposePass({tile::canBuildAttention, /*hasSort=*/false}));
   if (weights.reordersFilters)
     funcs.addPass(createChannelsLastPass({/*forGpu=*/true}));
   funcs.addPass(createSplitProductsPass());

@@ -9,6 +9,7 @@ add_partita_library(PartitaKernelToTile
   Matvec.cpp
   Members.cpp
   QuantizedMatmul.cpp
+  Recurrence.cpp
   Rows.cpp
   Staging.cpp
   Sweep.cpp

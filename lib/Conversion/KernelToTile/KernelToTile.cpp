@@ -155,6 +155,7 @@ static void buildRoot(BlockBuilder &b, Operation *root,
                       const Strategy &strategy) {
   llvm::TypeSwitch<Operation *>(root)
       .Case([&](kernel::MapOp op) { buildMap(b, op); })
+      .Case([&](kernel::RecurrenceOp op) { buildRecurrence(b, op); })
       .Case([&](kernel::RowsOp op) { buildRows(b, op); })
       .Case([&](kernel::AttentionOp op) { buildAttention(b, op); })
       .Case([&](kernel::ChainOp op) { buildChain(b, op); })
@@ -259,6 +260,9 @@ static void replaceByEntry(kernel::FuncOp source,
 }
 
 static LogicalResult verifyBuildable(Block *member) {
+  if (isa<kernel::SortOp>(member->back()))
+    return member->back().emitOpError(
+        "has no GPU code; run the fuse pipeline with target=cuda");
   if (auto chain = dyn_cast<kernel::ChainOp>(member->back());
       chain &&
       !canBuildAttention(chain.getOperandType(), 2 * chain.getDepth(),

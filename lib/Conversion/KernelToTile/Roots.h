@@ -27,6 +27,7 @@ Value buildUniform(BlockBuilder &b, kernel::UniformOp op);
 
 void buildMap(BlockBuilder &b, kernel::MapOp op);
 void buildRows(BlockBuilder &b, kernel::RowsOp op);
+void buildRecurrence(BlockBuilder &b, kernel::RecurrenceOp op);
 void buildMatmul(BlockBuilder &b, kernel::MatmulOp op);
 void buildAttention(BlockBuilder &b, kernel::AttentionOp op);
 void buildChain(BlockBuilder &b, kernel::ChainOp op);

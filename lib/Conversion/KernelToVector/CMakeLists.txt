@@ -15,8 +15,10 @@ add_partita_library(PartitaKernelToVector
   Operand.cpp
   Product.cpp
   QuantizedProduct.cpp
+  Recurrence.cpp
   Routines.cpp
   Rows.cpp
+  Sort.cpp
   Sweep.cpp
   LINK_LIBS
   MLIRFuncDialect

@@ -44,6 +44,8 @@ static void lowerMember(KernelBuilder &b, Block &member, bool hasFewRows) {
   llvm::TypeSwitch<Operation *>(&member.back())
       .Case([&](kernel::MapOp op) { lowerMap(b, op); })
       .Case([&](kernel::ChainOp op) { lowerChain(b, op); })
+      .Case([&](kernel::SortOp op) { lowerSort(b, op); })
+      .Case([&](kernel::RecurrenceOp op) { lowerRecurrence(b, op); })
       .Case([&](kernel::RowsOp op) { lowerRows(b, op); })
       .Case([&](kernel::MatmulOp op) { lowerMatmul(b, op, hasFewRows); })
       .Case([&](kernel::AttentionOp op) { lowerAttention(b, op, hasFewRows); });

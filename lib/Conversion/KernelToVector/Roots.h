@@ -25,6 +25,8 @@ void lowerRows(KernelBuilder &b, kernel::RowsOp op);
 void lowerMatmul(KernelBuilder &b, kernel::MatmulOp op, bool hasFewRows);
 void lowerAttention(KernelBuilder &b, kernel::AttentionOp op, bool hasFewRows);
 void lowerChain(KernelBuilder &b, kernel::ChainOp op);
+void lowerSort(KernelBuilder &b, kernel::SortOp op);
+void lowerRecurrence(KernelBuilder &b, kernel::RecurrenceOp op);
 
 } // namespace mlir::partita::host
 

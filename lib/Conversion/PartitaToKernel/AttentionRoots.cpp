@@ -8,6 +8,7 @@
 #include "Conversion/PartitaToKernel/RootBuilder.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "partita/Dialect/Partita/IR/Causality.h"
 #include "partita/Dialect/Partita/IR/ScalarBuilder.h"
 
 using namespace mlir;
@@ -54,8 +55,13 @@ Value RootBuilder::emitScore(OpTy op, Scope &scope, const OperandIndex &at,
                                emitter.emit(scope, lhs),
                                emitter.emit(scope, rhs)));
   };
-  if (op.getCausal())
-    keepIfAtMost(at.index[3], at.index[2]);
+  if (Attribute causal = op.getCausalAttr()) {
+    auto [offset, window] = Causality::get(causal);
+    Expr key = at.index[3], last = at.index[2] + offset;
+    keepIfAtMost(key, last);
+    if (window)
+      keepIfAtMost(last + 1 - *window, key);
+  }
   return score;
 }
 

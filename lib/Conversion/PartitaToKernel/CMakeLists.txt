@@ -11,4 +11,5 @@ add_partita_library(PartitaToKernel
   FusionPlan.cpp
   GuardUpdates.cpp
   KernelBuilder.cpp
+  OrderedRoots.cpp
   LINK_LIBS PartitaTargetTransforms)

@@ -123,17 +123,30 @@ Value ElementEmitter::load(Scope &scope, Value tensor, ArrayRef<Expr> index,
       .cast(value, value.getType(), element);
 }
 
+Value ElementEmitter::getResultBuffer(Value result) {
+  size_t position = llvm::find(own.results, result) - own.results.begin();
+  return func.getBuffers()[inputs.size() + position];
+}
+
+Value ElementEmitter::loadResult(Scope &scope, Value result,
+                                 ArrayRef<Expr> index) {
+  auto [offset, operands] = bindVariables(
+      space.linearize(index, getSizes(result)), /*isMasked=*/false);
+  return kernel::LoadOp::create(
+      scope.builder, root->getLoc(), getElementTypeOrSelf(result),
+      getResultBuffer(result), offset, operands, Value());
+}
+
 void ElementEmitter::store(Scope &scope, Value result, Value element,
                            ArrayRef<Expr> index, Value mask, bool accumulate) {
-  size_t position = llvm::find(own.results, result) - own.results.begin();
   Type type = getElementTypeOrSelf(result);
   element = ScalarBuilder(scope.builder, root->getLoc())
                 .cast(element, type, getStoredType(type));
   auto [offset, operands] =
       bindVariables(space.linearize(index, getSizes(result)), mask != nullptr);
   kernel::StoreOp::create(scope.builder, root->getLoc(), element,
-                          func.getBuffers()[inputs.size() + position], offset,
-                          operands, mask, accumulate);
+                          getResultBuffer(result), offset, operands, mask,
+                          accumulate);
 }
 
 void ElementEmitter::reportIf(Scope &scope, Operation *op, Value condition,
@@ -280,6 +293,10 @@ public:
     Access access = llvm::cast<IndexingOpInterface>(getOp()).getAccess(
         operand, getIndex(), emitter.space);
     return emitter.emit(scope, operand.get(), access, otherwise, mask);
+  }
+
+  Value applyTanhGelu(Value x) override {
+    return make<kernel::TanhGeluOp>(x.getType(), x);
   }
 
   Value readAt(Value operand, ArrayRef<Expr> at) override {

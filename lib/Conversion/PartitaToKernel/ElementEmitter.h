@@ -65,12 +65,16 @@ public:
   void store(Scope &scope, Value result, Value element, ArrayRef<Expr> index,
              Value mask = {}, bool accumulate = false);
 
+  /// Reads back a float that the kernel has stored.
+  Value loadResult(Scope &scope, Value result, ArrayRef<Expr> index);
+
 private:
   class Builder;
 
   Value compute(Scope &scope, Operation *op, ArrayRef<Expr> index, Value mask);
   Value load(Scope &scope, Value tensor, ArrayRef<Expr> index, Value mask);
   Value getBuffer(Value tensor);
+  Value getResultBuffer(Value result);
   Value emitEntry(Scope &scope, Location loc, Value codes, unsigned bits,
                   const Expr &position, Value codebook, Value mask);
   Value emitReduction(Operation *op, const Reduction &reduction,

@@ -237,8 +237,9 @@ static void attachModels(MLIRContext *context) {
 
 void partita::registerKernelModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, PartitaDialect *) {
-    attachModels<AttentionGradientOp, AttentionLogSumExpOp, AttentionOp,
-                 ConvolutionOp, MatmulOp, ScanOp, ScatterOp>(context);
+    attachModels<ArgsortOp, AttentionGradientOp, AttentionLogSumExpOp,
+                 AttentionOp, ConvolutionOp, MatmulOp, ScanOp, ScatterOp,
+                 TriangularSolveOp>(context);
   });
 }
 

@@ -29,6 +29,8 @@ public:
 
   void build(ScanOp op);
   void build(ScatterOp op);
+  void build(ArgsortOp op);
+  void build(TriangularSolveOp op);
   void build(MatmulOp op);
   void build(ConvolutionOp op);
   void build(AttentionOp op);

@@ -21,7 +21,6 @@ from torch.utils import _pytree as pytree
 
 from partita import patches
 from partita.capture import interior
-from partita.capture.causality import mark_causal_attention
 from partita.capture.context import capturing
 from partita.capture.partition import partition
 from partita.capture.saving import run_aot_autograd, without_anomaly_warnings
@@ -109,7 +108,6 @@ def compile_graph(
     def forward(module: fx.GraphModule, _: Sequence[Any]) -> Compiled:
         mutated.update(_position(node.meta["desc"]) for node in new_values(module.graph))
         updated = settle_writes(module.graph, in_place)
-        mark_causal_attention(module.graph)
         return _boxed(lowering.forward(module, _plain_positions(module), mutated), updated)
 
     @torch.compiler.disable

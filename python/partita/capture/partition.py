@@ -1,6 +1,7 @@
 """Splits a joint graph into a forward and a backward graph, and decides what the first saves."""
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,6 @@ from torch._functorch import partitioners
 from torch._ops import OpOverloadPacket
 from torch.utils.checkpoint import CheckpointPolicy
 
-from partita.capture.causality import mark_causal_attention
 from partita.capture.writes import new_values
 from partita.importer.nodes import is_draw, viewed_root
 
@@ -25,7 +25,7 @@ def partition(
     static_lifetime_input_indices: Sequence[int] | None = None,
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     graph = joint.graph
-    mark_causal_attention(graph)
+    _compute_masks_again(graph)
     _fetch_offloaded_weights_again(graph)
     _keep_explicit_copies(graph)
     _pin_draws(graph)
@@ -51,6 +51,33 @@ class AllDraws(list[Any]):
         names = target.overloads() if isinstance(target, OpOverloadPacket) else ()
         tags = (tag for name in names for tag in getattr(target, name).tags)
         return super().__contains__(target) or torch.Tag.nondeterministic_seeded in tags
+
+
+def _is_index_arithmetic(node: fx.Node) -> bool:
+    fakes = [x.meta.get("val") for x in (node, *node.all_input_nodes)]
+    if any(isinstance(fake, Tensor) and fake.is_floating_point() for fake in fakes):
+        return False
+    return (
+        torch.Tag.pointwise in getattr(node.target, "tags", ())
+        or getattr(node.target, "is_view", False)
+        or getattr(node.target, "overloadpacket", None) in (aten.arange, aten.full)
+    )
+
+
+def _compute_masks_again(joint: fx.Graph) -> None:
+    """The compiler can tell what a mask hides from its formula, but not from a saved tensor."""
+    backward = torch.ops.partita.attention_backward.default
+    pending = [node.args[5] for node in joint.find_nodes(op="call_function", target=backward)]
+    while pending:
+        node = pending.pop()
+        if (
+            isinstance(node, fx.Node)
+            and "recompute" not in node.meta
+            and _is_index_arithmetic(node)
+        ):
+            # What a checkpointed region takes from an earlier one would be saved.
+            node.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE, ac_graph_id=sys.maxsize)
+            pending += node.all_input_nodes
 
 
 def _fetch_offloaded_weights_again(joint: fx.Graph) -> None:

@@ -99,6 +99,17 @@ class Builder:
         """An op that is written `text : (operand types) -> type`."""
         return self._emit(f"{text} : ({', '.join(x.type for x in operands)}) ->", shape, dtype)
 
+    def several(
+        self, text: str, operands: Sequence[Value], shape: Shape, dtypes: Sequence[torch.dtype]
+    ) -> list[Value]:
+        """An op that is written `text : (operand types) -> (types)`, for results of one shape."""
+        name = f"%{len(self.lines)}"
+        results = [self._value(f"{name}#{at}", shape, dtype) for at, dtype in enumerate(dtypes)]
+        inputs, outputs = (", ".join(x.type for x in values) for values in (operands, results))
+        op = f"partita.{text} : ({inputs}) -> ({outputs})"
+        self.lines.append(f"{name}:{len(results)} = {op}{self.location}")
+        return results
+
     def _sizes(self, sizes: Iterable[Size]) -> str:
         return bracketed(map(self.symbols.text, sizes))
 

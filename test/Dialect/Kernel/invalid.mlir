@@ -1,6 +1,6 @@
 // RUN: partita-opt %s -split-input-file -verify-diagnostics
 
-// expected-error @below {{must hold one map, rows, matmul, attention or chain op}}
+// expected-error @below {{must hold one map, rows, matmul, attention, chain, sort or recurrence op}}
 kernel.func @two_roots() {
   kernel.map (%i < 4) {}
   kernel.map (%i < 4) {}
@@ -154,4 +154,26 @@ kernel.func @uniform_that_stores(%x: memref<?xf32>) {
     kernel.yield %zero : f32
   } : f32
   kernel.map (%i < 4) {}
+}
+
+// -----
+
+kernel.func @sort_of_floats() symbols <> {
+  // expected-error @below {{needs keys of i32 or i64}}
+  kernel.sort [1, 8, 8] key(%r, %j) {
+    %key = arith.constant 0.0 : f32
+    kernel.yield %key : f32
+  } epilogue(%r, %i, %position: i64) {
+  }
+}
+
+// -----
+
+kernel.func @recurrence_of_integers() symbols <> {
+  // expected-error @below {{needs terms of f32 or f64}}
+  kernel.recurrence [1, 8, 8] term(%b, %c, %i, %k) {
+    %term = arith.constant 0 : i32
+    kernel.yield %term : i32
+  } epilogue(%b, %c, %i, %sum: i32) {
+  }
 }

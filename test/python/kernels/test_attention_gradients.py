@@ -5,9 +5,6 @@ import torch
 import torch.nn.functional as F
 from comparison import assert_close_in_norm, compile_strictly
 
-import partita
-from partita.execution import compilation
-
 _TOLERANCES = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 
 
@@ -63,27 +60,3 @@ def test_sizes_that_vary(dtype, causal, target):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
 def test_head_sizes(dtype, width, target):
     _check(target, 70, 90, width, width, dtype=dtype, causal=True)
-
-
-@pytest.mark.parametrize(
-    ("make_mask", "is_causal"),
-    [
-        (lambda i, j: (j <= i) & (j != 1), True),
-        (lambda i, j: (i + 0 >= j).expand(1, 2, -1, -1), True),
-        (lambda i, j: j <= i + 1, False),
-        (lambda i, j: i <= j, False),
-        (lambda i, j: (j <= i) | (j == 4), False),
-        (lambda i, j: (j <= i).mT, False),
-    ],
-)
-def test_a_mask_that_is_causal_is_known_to_be(make_mask, is_causal, monkeypatch):
-    def attend(x):
-        positions = torch.arange(x.shape[2])
-        return F.scaled_dot_product_attention(x, x, x, make_mask(positions[:, None], positions))
-
-    def stop(source, _):
-        raise partita.Error("causal" if " causal " in source else "plain")
-
-    monkeypatch.setattr(compilation, "compile_mlir", stop)
-    with pytest.raises(partita.Error, match="^causal" if is_causal else "^plain"):
-        compile_strictly(attend, "host")(torch.randn(1, 2, 5, 8))

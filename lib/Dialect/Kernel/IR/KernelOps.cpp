@@ -55,6 +55,11 @@ SmallVector<Expr> kernel::getIndexExtents(Region &region) {
   static constexpr unsigned chain[][4] = {
       {0, 1, 2, 4}, {0, 1, 3, 4}, {0, 1, 2, 3}, {0, 1, 3, 5},
       {0, 1, 2, 5}, {0, 1, 2, 6}, {0, 1, 3, 6}, {0, 1, 2, 3}};
+  bool isFirst = region.getRegionNumber() == 0;
+  if (isa<SortOp>(op))
+    return {extents[0], extents[isFirst ? 1 : 2]};
+  if (isa<RecurrenceOp>(op) && isFirst)
+    return pick({0, 1, 2, 2});
   if (isa<MatmulOp>(op))
     return pick(matmul[region.getRegionNumber()]);
   if (isStatistics(region))
@@ -121,10 +126,12 @@ static FailureOr<Type> verifyOperandType(Operation *op, ArrayRef<Expr> extents,
 /// Checks that `block` is uniform ops and then one root other than a group.
 static LogicalResult verifyMember(Block &block) {
   if (block.empty() ||
-      !isa<MapOp, RowsOp, MatmulOp, AttentionOp, ChainOp>(block.back()) ||
+      !isa<MapOp, RowsOp, MatmulOp, AttentionOp, ChainOp, SortOp, RecurrenceOp>(
+          block.back()) ||
       !llvm::all_of(llvm::drop_end(block), llvm::IsaPred<UniformOp>))
     return block.getParentOp()->emitOpError(
-        "must hold one map, rows, matmul, attention or chain op");
+        "must hold one map, rows, matmul, attention, chain, sort or recurrence "
+        "op");
   return success();
 }
 
@@ -244,6 +251,27 @@ LogicalResult ChainOp::verifyRegions() {
                  failed(verifyRegion(getWeight(), "weight", wide, wide)) ||
                  failed(verifyRegion(getValue(), "value", {}, *type)) ||
                  failed(verifyRegion(getEpilogue(), "epilogue", wide, {})));
+}
+
+LogicalResult SortOp::verifyRegions() {
+  FailureOr<Type> type = verifyOperandType(*this, getExtents(), 3);
+  if (failed(type))
+    return failure();
+  if (!type->isInteger(32) && !type->isInteger(64))
+    return emitOpError("needs keys of i32 or i64");
+  return failure(failed(verifyRegion(getKey(), "key", {}, *type)) ||
+                 failed(verifyRegion(getEpilogue(), "epilogue",
+                                     IntegerType::get(getContext(), 64), {})));
+}
+
+LogicalResult RecurrenceOp::verifyRegions() {
+  FailureOr<Type> type = verifyOperandType(*this, getExtents(), 3);
+  if (failed(type))
+    return failure();
+  if (!type->isF32() && !type->isF64())
+    return emitOpError("needs terms of f32 or f64");
+  return failure(failed(verifyRegion(getTerm(), "term", {}, *type)) ||
+                 failed(verifyRegion(getEpilogue(), "epilogue", *type, {})));
 }
 
 /// Checks that `symbols` and `variables` operands cover all that `expr` uses.

@@ -66,7 +66,7 @@ def Kernel_FuncOp : Kernel_Op<"func",
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     Block::BlockArgListType getBuffers() { return getBody()->getArguments(); }
-    /// A map, rows, matmul, attention, chain or group op.
+    /// A group, or one of the ops that a member of a group ends in.
     Operation *getRoot() { return &getBody()->back(); }
     /// The blocks that each end in a root other than a group.
     SmallVector<Block *> getMembers();
@@ -307,6 +307,48 @@ def Kernel_ChainOp : Kernel_RegionOp<"chain", [Kernel_IsRoot]> {
   }];
 }
 
+def Kernel_SortOp : Kernel_RegionOp<"sort", [Kernel_IsRoot]> {
+  let summary = "Finds the least keys of each row, in order";
+  let description = [{
+    `extents` is `[rows, length, count]`, and `count` is at most `length`.
+    `key(r, j)` yields a signed `i32` or `i64`. `epilogue(r, i, position)` gets,
+    as an `i64`, the `j` of the key that comes `i`-th; equal keys keep their
+    order. Only the host has this kernel.
+  }];
+  let arguments = (ins Partita_SizesAttr:$extents);
+  let regions = (region SizedRegion<1>:$key, SizedRegion<1>:$epilogue);
+  let assemblyFormat = [{
+    custom<Exprs>($extents) attr-dict `key` `` custom<ScalarRegion>($key)
+    `epilogue` `` custom<ScalarRegion>($epilogue)
+  }];
+  let extraClassDeclaration = [{
+    const Expr &getRows() { return getExtents()[0]; }
+    const Expr &getLength() { return getExtents()[1]; }
+    const Expr &getCount() { return getExtents()[2]; }
+  }];
+}
+
+def Kernel_RecurrenceOp : Kernel_RegionOp<"recurrence", [Kernel_IsRoot]> {
+  let summary = "Steps that each sum a term for every step before them";
+  let description = [{
+    `extents` is `[batch, columns, length]`. For each `i` in turn, the floats that
+    `term(b, c, i, k)` yields for all `k < i` are summed, and
+    `epilogue(b, c, i, sum)` stores. A term may load what an earlier step has
+    stored for the same `b` and `c`.
+  }];
+  let arguments = (ins Partita_SizesAttr:$extents);
+  let regions = (region SizedRegion<1>:$term, SizedRegion<1>:$epilogue);
+  let assemblyFormat = [{
+    custom<Exprs>($extents) attr-dict `term` `` custom<ScalarRegion>($term)
+    `epilogue` `` custom<ScalarRegion>($epilogue)
+  }];
+  let extraClassDeclaration = [{
+    const Expr &getBatch() { return getExtents()[0]; }
+    const Expr &getColumns() { return getExtents()[1]; }
+    const Expr &getLength() { return getExtents()[2]; }
+  }];
+}
+
 def Kernel_YieldOp : Kernel_Op<"yield", [Pure, Terminator]> {
   let summary = "Ends a region";
   let arguments = (ins Optional<AnyType>:$value);
@@ -317,6 +359,14 @@ def Kernel_YieldOp : Kernel_Op<"yield", [Pure, Terminator]> {
 //===----------------------------------------------------------------------===//
 // Scalar ops
 //===----------------------------------------------------------------------===//
+
+def Kernel_TanhGeluOp
+    : Kernel_Op<"tanh_gelu", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "GELU in its form with tanh, which a library's product can apply";
+  let arguments = (ins AnyTypeOf<[F32, F64]>:$input);
+  let results = (outs AnyTypeOf<[F32, F64]>:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
+}
 
 // In `expr`, variable `i` stands for `indices[i]`. An operand is a region's
 // index or, in a gather, a value that was computed from data.

@@ -18,6 +18,10 @@ def CollapseLoopsPass : Pass<"kernel-collapse-loops", "FuncOp"> {
   }];
 }
 
+def ExpandGeluPass : Pass<"kernel-expand-gelu", "FuncOp"> {
+  let summary = "Spells out each GELU, once no library will be asked for it";
+}
+
 def DeduplicatePass : Pass<"kernel-deduplicate", "::mlir::ModuleOp"> {
   let summary = "Keeps one of each set of equal kernels";
 }

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Dialect/Partita/IR/Softmax.h"
+#include "partita/Dialect/Partita/IR/Causality.h"
 #include "partita/Dialect/Partita/IR/Verification.h"
 #include "partita/Support/Remarks.h"
 
@@ -130,9 +131,16 @@ static Value buildScores(TensorBuilder &b, OpTy op) {
     keep(mask);
   else if (mask)
     scores = b.map<AddOp>(scores, b.cast(mask, getElementTypeOrSelf(scores)));
-  if (op.getCausal())
-    keep(b.compare(Comparison::Le, b.iotaLike(scores, 3),
-                   b.iotaLike(scores, 2)));
+  if (!op.getCausal())
+    return scores;
+  auto [offset, window] = Causality::get(op.getCausalAttr());
+  Value key = b.iotaLike(scores, 3), last = b.iotaLike(scores, 2);
+  if (offset != 0)
+    last = b.map<AddOp>(last, b.sizeLike(last, offset));
+  keep(b.compare(Comparison::Le, key, last));
+  if (window)
+    keep(b.compare(Comparison::Lt, b.map<SubOp>(last, key),
+                   b.sizeLike(last, *window)));
   return scores;
 }
 

@@ -1,18 +1,24 @@
 add_partita_library(PartitaDialect
   Affine.cpp
   AttentionOps.cpp
+  Causality.cpp
   Directives.cpp
   ElementBuilder.cpp
   ElementwiseOps.cpp
+  GeluOps.cpp
+  GroupedOps.cpp
   IndexOps.cpp
   IndexSpace.cpp
   Interfaces.cpp
   LayerOps.cpp
   PartitaAttrs.cpp
   QuantizedOps.cpp
+  RandomOps.cpp
   ReductionOps.cpp
   ScalarBuilder.cpp
   ShapeOps.cpp
+  SolveOps.cpp
+  SortOps.cpp
   SourceOps.cpp
   TensorBuilder.cpp
   TensorTypes.cpp

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Dialect/Partita/IR/Softmax.h"
+#include "partita/Dialect/Partita/IR/Causality.h"
 #include "partita/Dialect/Partita/IR/Directives.h"
 #include "partita/Dialect/Partita/IR/Verification.h"
 

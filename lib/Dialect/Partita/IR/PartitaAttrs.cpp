@@ -67,6 +67,11 @@ void PartitaDialect::initialize() {
   addReductionOps();
   addLayerOps();
   addQuantizedOps();
+  addSortOps();
+  addGroupedOps();
+  addGeluOps();
+  addSolveOps();
+  addRandomOps();
 }
 
 LogicalResult

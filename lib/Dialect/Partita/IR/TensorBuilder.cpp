@@ -34,6 +34,10 @@ Value TensorBuilder::cast(Value input, Type element) {
   return CastOp::create(builder, loc, withElement(input, element), input);
 }
 
+Value TensorBuilder::bitcast(Value input, Type element) {
+  return BitcastOp::create(builder, loc, withElement(input, element), input);
+}
+
 Value TensorBuilder::widen(Value input) {
   return cast(input, getAccumulatorType(getElementTypeOrSelf(input)));
 }
@@ -54,6 +58,11 @@ Value TensorBuilder::sizeLike(Value like, const Expr &size) {
 Value TensorBuilder::iotaLike(Value like, int64_t dim) {
   return IotaOp::create(builder, loc, withElement(like, builder.getI64Type()),
                         dim);
+}
+
+Value TensorBuilder::iota(Value like, const Expr &count) {
+  return IotaOp::create(
+      builder, loc, withSizes(like.getType(), count, builder.getI64Type()), 0);
 }
 
 Value TensorBuilder::reshape(Value input, ArrayRef<Expr> sizes) {
@@ -134,6 +143,34 @@ Value TensorBuilder::matmul(Value lhs, Value rhs, Type element) {
   sizes.back() = getSizes(rhs).back();
   return MatmulOp::create(builder, loc,
                           withSizes(lhs.getType(), sizes, element), lhs, rhs);
+}
+
+Value TensorBuilder::takeAlong(Value source, int64_t dim, Value index) {
+  auto follows = llvm::to_vector(llvm::seq<int64_t>(getSizes(source).size()));
+  follows[dim] = GatherOp::kIndexed;
+  return GatherOp::create(builder, loc,
+                          withElement(index, getElementTypeOrSelf(source)),
+                          source, index, follows, /*indices_checked=*/true);
+}
+
+Value TensorBuilder::takeRows(Value source, Value index) {
+  SmallVector<Expr> sizes = getSizes(index), whole = getSizes(source);
+  auto rank = static_cast<int64_t>(sizes.size());
+  llvm::append_range(sizes, llvm::drop_begin(whole));
+  SmallVector<int64_t> follows = {GatherOp::kIndexed};
+  llvm::append_range(
+      follows, llvm::seq<int64_t>(rank, static_cast<int64_t>(sizes.size())));
+  if (whole.size() > 1)
+    index = broadcast(index, llvm::to_vector(llvm::seq(rank)), sizes);
+  return GatherOp::create(builder, loc, withSizes(source.getType(), sizes),
+                          source, index, follows, /*indices_checked=*/true);
+}
+
+Value TensorBuilder::scatter(Value updates, Value destination, Value index,
+                             ArrayRef<int64_t> follows, bool accumulate) {
+  return ScatterOp::create(builder, loc, destination.getType(), updates,
+                           destination, index, follows, accumulate,
+                           /*ordered=*/false, /*indices_checked=*/true);
 }
 
 Value TensorBuilder::scatterLike(ScatterOp like, Value updates,

@@ -10,6 +10,8 @@
 #include "partita/Dialect/Partita/IR/TensorBuilder.h"
 #include "partita/Dialect/Partita/Transforms/Passes.h"
 
+#include <unordered_map>
+
 namespace mlir::partita {
 #define GEN_PASS_DEF_DECOMPOSEPASS
 #include "partita/Dialect/Partita/Transforms/Passes.h.inc"
@@ -151,6 +153,31 @@ struct SplitLongReduction final : Split<ReduceOp> {
 
 } // namespace
 
+/// The index arithmetic that decompositions have built, by hash.
+using SharedOps = std::unordered_multimap<size_t, Operation *>;
+
+/// Replaces `op` by an equal one, if that computes indices or takes rows by
+/// them. The products of one layer's experts thus share their tables. General
+/// CSE would merge transfers that placement has repeated on purpose.
+static void share(Operation &op, SharedOps &shared) {
+  if (op.getNumResults() != 1 ||
+      llvm::any_of(op.getUsers(), llvm::IsaPred<ScatterOp>) ||
+      !(isa<GatherOp>(op) || getElementTypeOrSelf(op.getResult(0)).isInteger()))
+    return;
+  using Equivalence = OperationEquivalence;
+  size_t hash = Equivalence::computeHash(&op, Equivalence::directHashValue,
+                                         Equivalence::ignoreHashValue,
+                                         Equivalence::IgnoreLocations);
+  for (auto [_, earlier] : llvm::make_range(shared.equal_range(hash))) {
+    if (Equivalence::isEquivalentTo(&op, earlier,
+                                    Equivalence::IgnoreLocations)) {
+      op.replaceAllUsesWith(earlier);
+      return op.erase();
+    }
+  }
+  shared.emplace(hash, &op);
+}
+
 /// Replaces `op`, and returns the first of the new ops, or else the next op.
 static Operation *decompose(DecomposableOpInterface op) {
   Operation *previous = op->getPrevNode();
@@ -175,10 +202,21 @@ struct Decompose final : partita::impl::DecomposePassBase<Decompose> {
     walkAndApplyPatterns(getOperation(), std::move(patterns));
 
     for (Block &block : getOperation().getBody()) {
-      for (Operation *op = &block.front(); op;) {
-        auto whole = dyn_cast<DecomposableOpInterface>(op);
-        op = whole && !whole.hasKernel(target) ? decompose(whole)
-                                               : op->getNextNode();
+      SharedOps shared;
+      for (Operation &given : llvm::make_early_inc_range(block)) {
+        Operation *end = given.getNextNode();
+        bool isNew = false;
+        for (Operation *op = &given; op != end;) {
+          auto whole = dyn_cast<DecomposableOpInterface>(op);
+          if (whole && !whole.hasKernel(target)) {
+            op = decompose(whole);
+            isNew = true;
+            continue;
+          }
+          Operation *done = std::exchange(op, op->getNextNode());
+          if (isNew)
+            share(*done, shared);
+        }
       }
     }
   }

@@ -192,10 +192,11 @@ Cut Splits::choose(Operation *op) const {
 
   // A product whose input is whole splits its weight by columns. The next one
   // then finds its input split, and so splits its own weight by rows.
-  auto matmul = dyn_cast<MatmulOp>(op);
   if (std::optional<size_t> axis = mesh.findAxis(MeshAttr::kTensorAxis);
-      axis && findsPairs && matmul && pliable.lookup(matmul.getRhs()))
-    tryResult(op->getResult(0), *axis, matmul.getType().getRank() - 1);
+      axis && findsPairs && isa<MatmulOp, GroupedMatmulOp>(op) &&
+      pliable.lookup(op->getOperand(1)))
+    tryResult(op->getResult(0), *axis,
+              cast<ShapedType>(op->getResultTypes()[0]).getRank() - 1);
   return cut;
 }
 

@@ -9,7 +9,6 @@
 
 #include "Dialect/Kernel/IR/Access.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;
@@ -101,22 +100,6 @@ static bool isRelu(Value value, Value x) {
   return input && (input == x || stripWidening(input) == x);
 }
 
-/// `x * 0.5 * (tanh((x + x * x * x * 0.044715) * sqrt(2 / pi)) + 1)`.
-static bool isTanhGelu(Value value, Value x) {
-  using arith::AddFOp, arith::MulFOp;
-  Value gate = matchOther<AddFOp>(
-      matchOther<MulFOp>(
-          value,
-          [&](Value half) { return matchOther<MulFOp>(half, 0.5F) == x; }),
-      1.0F);
-  auto tanh = gate ? gate.getDefiningOp<math::TanhOp>() : nullptr;
-  if (!tanh)
-    return false;
-  Value polynomial = matchOther<MulFOp>(tanh.getOperand(), 0.7978845608F);
-  Value cube = matchOther<MulFOp>(matchOther<AddFOp>(polynomial, x), 0.044715F);
-  return matchOther<MulFOp>(matchOther<MulFOp>(cube, x), x) == x;
-}
-
 /// Returns the result of the only user of `value`, if that is an `OpTy`.
 template <typename OpTy>
 static Value getOnlyUse(Value value) {
@@ -166,7 +149,9 @@ static void matchStore(Region &epilogue, ProductMatch &match) {
       !stores[0].getBuffer().hasOneUse())
     return;
   match.relu = isRelu(stored, match.value);
-  match.gelu = stored.getType().isF32() && isTanhGelu(stored, match.value);
+  auto gelu = stored.getDefiningOp<kernel::TanhGeluOp>();
+  match.gelu =
+      gelu && gelu.getInput() == match.value && stored.getType().isF32();
   if (match.relu || match.gelu || stored == match.value) {
     match.result = matrix;
     match.value = stored;

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from partita.importer.builder import Builder
-from partita.importer.registry import rule
+from partita.importer.registry import Unsupported, rule
 from partita.importer.value import Value, wide_dtype
 
 aten = torch.ops.aten
@@ -66,12 +66,9 @@ def relu(b: Builder, input: Value) -> Value:
 
 @rule(aten.gelu.default)
 def gelu(b: Builder, input: Value, *, approximate: str = "none") -> Value:
-    x = input.widened()
-    if approximate == "tanh":
-        gate = b.unary("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi))
-    else:
-        gate = b.unary("erf", x * math.sqrt(0.5))
-    return x * 0.5 * (gate + 1)
+    if not input.dtype.is_floating_point:
+        raise Unsupported(f"on {input.dtype}")
+    return b.uniform(f"gelu {'tanh ' if approximate == 'tanh' else ''}{input}", input)
 
 
 @rule(aten.sign.default)

@@ -42,3 +42,28 @@ def addmm(
     if beta == 0:  # `input` may be uninitialised, and must not be read.
         return product
     return product + (input.widened() if beta == 1 else input.widened() * beta)
+
+
+@rule(
+    "aten._grouped_mm.default",
+    "partita.grouped_mm.default",
+    "transformers.grouped_mm_fallback.default",
+)
+def grouped_mm(
+    b: Builder,
+    input: Value,
+    mat2: Value,
+    offs: Value | None = None,
+    bias: Value | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Value:
+    if offs is None or bias is not None or input.rank != 2:
+        raise Unsupported("other than on runs of a matrix, without a bias")
+    require_one_dtype("a grouped product", input, mat2)
+    if 0 in (*input.shape, *offs.shape):
+        return b.full(b.shape, 0, b.dtype)
+    runs = offs.shape if mat2.rank == 3 else ()
+    rhs = b.reshape(mat2, (*runs, input.shape[1], mat2.shape[-1]))
+    shape = (*(() if runs else offs.shape), input.shape[0], rhs.shape[-1])
+    text = f"grouped_matmul {input}, {rhs} ends {offs}"
+    return b.functional(text, [input, rhs, offs], shape, b.dtype)

@@ -8,7 +8,7 @@ from partita.importer.builder import Builder
 from partita.importer.registry import rule
 from partita.importer.rules.indexing import accumulate_into, along, at_least_1d
 from partita.importer.rules.keys import DIGIT_BITS, RADIX, ordered_keys
-from partita.importer.rules.sorting import ascending_order
+from partita.importer.rules.sorting import sort
 from partita.importer.sizes import Shape, replaced
 from partita.importer.value import Operand, Value
 
@@ -101,9 +101,8 @@ def _product_by_sorting(
     """Sorted by place, the updates are multiplied along runs, in spans that double."""
     swap = replaced(replaced(range(index.rank), dim, index.rank - 1), -1, dim)
     places, factors = (b.transpose(x, swap) for x in (index.to(torch.int64), updates.widened()))
-    length, size = places.shape[-1], shape[dim]
-    order = ascending_order(b, places, size.bit_length() if isinstance(size, int) else 64)
-    places, factors = (b.gather(x, along(order, -1), order.shape) for x in (places, factors))
+    length, (places, order) = places.shape[-1], sort(b, places)
+    factors = b.gather(factors, along(order, -1), order.shape)
     for bit in range((length - 1).bit_length() if isinstance(length, int) else 31):
         is_in_run = b.pad(places, -1, places.shape, [1 << bit]).eq(places)
         factors *= b.select(is_in_run, b.pad(factors, 1, places.shape, [1 << bit]), 1)

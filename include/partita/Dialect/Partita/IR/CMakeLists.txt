@@ -10,7 +10,8 @@ partita_tablegen(Interfaces.td
   Interfaces.h.inc -gen-op-interface-decls
   Interfaces.cpp.inc -gen-op-interface-defs)
 
-foreach(family Source Elementwise Shape Index Reduction Layer Quantized)
+foreach(family Source Elementwise Shape Index Reduction Layer Quantized
+               Sort Grouped Gelu Solve Random)
   partita_tablegen(${family}Ops.td
     ${family}Ops.h.inc -gen-op-decls
     ${family}Ops.cpp.inc -gen-op-defs)

@@ -44,6 +44,9 @@ public:
   virtual Value readDecoded(Value codes, unsigned bits, const Expr &position,
                             Value codebook) = 0;
 
+  /// GELU in its form with tanh, which a library may have to recognise.
+  virtual Value applyTanhGelu(Value x) = 0;
+
   /// Makes the call fail where `condition` holds. `problem` follows the op's
   /// name in the message.
   virtual void reportIf(Value condition, const Twine &problem) = 0;

@@ -78,6 +78,7 @@ using AttentionPredicate = bool (*)(Type element, int64_t headSize,
 /// The limits of a target's kernels. The default has none.
 struct TargetKernels {
   AttentionPredicate hasAttention = nullptr;
+  bool hasSort = true;
 };
 
 /// A position in a tensor, as expressions over a kernel's variables.

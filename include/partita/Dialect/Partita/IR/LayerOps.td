@@ -23,6 +23,18 @@ class Partita_RowOp<string mnemonic> : Partita_LayerOp<mnemonic,
     [AllElementTypesMatch<["input", "result"]>, Partita_InferLike<"Input">,
      Partita_Decomposable]>;
 
+// See Causality.h.
+def Partita_CausalityAttr : Attr<CPred<[{
+  ::llvm::isa<::mlir::UnitAttr>($_self) ||
+  (::llvm::isa<::mlir::partita::SizesAttr>($_self) &&
+   ::llvm::is_contained({1U, 2U},
+       ::llvm::cast<::mlir::partita::SizesAttr>($_self).getValues().size()))
+}]>, "a unit, or an offset and an optional window"> {
+  let storageType = "::mlir::Attribute";
+  let returnType = "::mlir::Attribute";
+  let convertFromStorage = "$_self";
+}
+
 class Partita_ScoresOp<string mnemonic, list<Trait> traits>
     : Partita_LayerOp<mnemonic, traits # [Partita_InferTypes,
                                           Partita_MayDecompose, Partita_Product]>;
@@ -142,24 +154,29 @@ def Partita_AttentionOp : Partita_ScoresOp<"attention",
     | result | `[batch, heads, queries, value size]` |
 
     Consecutive heads share a key head. A boolean mask is true where a key is
-    seen. `causal` hides key `j` from query `i` if `j > i`. A query that sees no
-    key gives zeros. A second result, if there is one, is what
+    seen. `causal` hides key `j` from query `i` if `j > i + offset`, where the
+    offset is zero unless it is given. With `window`, a query sees only that many
+    keys, up to and with key `i + offset`. A query that sees no key gives zeros.
+    A second result, if there is one, is what
     `partita.attention_logsumexp` would give.
 
     ```mlir
     %o = partita.attention %q, %k, %v mask %m scale 0.125 causal : ...
+    %p = partita.attention %q, %k, %v scale 0.125
+        causal offset [past] window [512] : ...
     ```
   }];
   let arguments = (ins 4DTensorOf<[Partita_Float]>:$query,
                        4DTensorOf<[Partita_Float]>:$key,
                        4DTensorOf<[Partita_Float]>:$value,
                        Optional<4DTensorOf<[I1, Partita_Float]>>:$mask,
-                       F64Attr:$scale, UnitAttr:$causal);
+                       F64Attr:$scale,
+                       OptionalAttr<Partita_CausalityAttr>:$causal);
   let results = (outs 4DTensorOf<[Partita_Float]>:$result,
                       Optional<4DTensorOf<[F32, F64]>>:$logsumexp);
   let assemblyFormat = [{
     $query `,` $key `,` $value (`mask` $mask^)? `scale` $scale
-    (`causal` $causal^)? attr-dict `:` functional-type(operands, results)
+    (`causal` `` custom<Causality>($causal)^)? attr-dict `:` functional-type(operands, results)
   }];
 }
 
@@ -174,10 +191,11 @@ def Partita_AttentionLogSumExpOp : Partita_ScoresOp<"attention_logsumexp",
   let arguments = (ins 4DTensorOf<[Partita_Float]>:$query,
                        4DTensorOf<[Partita_Float]>:$key,
                        Optional<4DTensorOf<[I1, Partita_Float]>>:$mask,
-                       F64Attr:$scale, UnitAttr:$causal);
+                       F64Attr:$scale,
+                       OptionalAttr<Partita_CausalityAttr>:$causal);
   let results = (outs 4DTensorOf<[F32, F64]>:$result);
   let assemblyFormat = [{
-    $query `,` $key (`mask` $mask^)? `scale` $scale (`causal` $causal^)?
+    $query `,` $key (`mask` $mask^)? `scale` $scale (`causal` `` custom<Causality>($causal)^)?
     attr-dict `:` functional-type(operands, results)
   }];
 }
@@ -208,11 +226,12 @@ def Partita_AttentionGradientOp : Partita_ScoresOp<"attention_gradient",
                        4DTensorOf<[F32, F64]>:$logsumexp,
                        4DTensorOf<[F32, F64]>:$expected,
                        Optional<4DTensorOf<[I1, Partita_Float]>>:$mask,
-                       F64Attr:$scale, UnitAttr:$causal);
+                       F64Attr:$scale,
+                       OptionalAttr<Partita_CausalityAttr>:$causal);
   let results = (outs 4DTensorOf<[F32, F64]>:$result);
   let assemblyFormat = [{
     $of `of` $query `,` $key `,` $value (`mask` $mask^)? `scale` $scale
-    (`causal` $causal^)? `from` $gradient `,` $logsumexp `,` $expected
+    (`causal` `` custom<Causality>($causal)^)? `from` $gradient `,` $logsumexp `,` $expected
     attr-dict `:` functional-type(operands, results)
   }];
 }

@@ -49,5 +49,15 @@ Value getUpdatedValue(Value target);
 #include "partita/Dialect/Partita/IR/LayerOps.h.inc"
 #define GET_OP_CLASSES
 #include "partita/Dialect/Partita/IR/QuantizedOps.h.inc"
+#define GET_OP_CLASSES
+#include "partita/Dialect/Partita/IR/SortOps.h.inc"
+#define GET_OP_CLASSES
+#include "partita/Dialect/Partita/IR/GroupedOps.h.inc"
+#define GET_OP_CLASSES
+#include "partita/Dialect/Partita/IR/GeluOps.h.inc"
+#define GET_OP_CLASSES
+#include "partita/Dialect/Partita/IR/SolveOps.h.inc"
+#define GET_OP_CLASSES
+#include "partita/Dialect/Partita/IR/RandomOps.h.inc"
 
 #endif // PARTITA_DIALECT_PARTITA_IR_PARTITA_H

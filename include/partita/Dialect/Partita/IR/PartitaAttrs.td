@@ -46,6 +46,11 @@ def Partita_Dialect : Dialect {
     void addReductionOps();
     void addLayerOps();
     void addQuantizedOps();
+    void addSortOps();
+    void addGroupedOps();
+    void addGeluOps();
+    void addSolveOps();
+    void addRandomOps();
 
   public:
   }];

@@ -44,6 +44,9 @@ private:
   Value floatToInteger(Value value, Type to);
 };
 
+/// The arithmetic of `partita.gelu`, on an `f32` or an `f64`.
+Value expandGelu(ScalarBuilder &b, Value x, bool withTanh);
+
 } // namespace mlir::partita
 
 #endif // PARTITA_DIALECT_PARTITA_IR_SCALARBUILDER_H

@@ -22,6 +22,11 @@ public:
   OpBuilder &getBuilder() { return builder; }
   Location getLoc() const { return loc; }
 
+  template <typename OpTy, typename... Args>
+  Value create(Args &&...args) {
+    return OpTy::create(builder, loc, std::forward<Args>(args)...);
+  }
+
   /// An elementwise op whose operands and result have one type.
   template <typename OpTy, typename... Values>
   Value map(Value first, Values... rest) {
@@ -30,6 +35,7 @@ public:
   Value compare(Comparison comparison, Value lhs, Value rhs);
   Value select(Value condition, Value onTrue, Value onFalse);
   Value cast(Value input, Type element);
+  Value bitcast(Value input, Type element);
   /// Casts to the type in which the elements are summed.
   Value widen(Value input);
 
@@ -37,9 +43,14 @@ public:
   Value fullLike(Value like, double value) {
     return full(like.getType(), value);
   }
+  Value fullLike(Value like, TypedAttr value) {
+    return create<FullOp>(like.getType(), value);
+  }
   /// The value of `size`, with the shape and element type of `like`.
   Value sizeLike(Value like, const Expr &size);
   Value iotaLike(Value like, int64_t dim);
+  /// The numbers from 0 up to `count`, placed as `like` is.
+  Value iota(Value like, const Expr &count);
 
   Value reshape(Value input, ArrayRef<Expr> sizes);
   Value transpose(Value input, ArrayRef<int64_t> permutation);
@@ -61,6 +72,14 @@ public:
   /// `like`.
   Value spread(Value reduced, int64_t dim, Value like);
   Value matmul(Value lhs, Value rhs, Type element);
+
+  /// These three check no index: one out of range gives any element, or drops
+  /// its update. `takeAlong` follows the dimensions other than `dim`, and
+  /// `takeRows` gives the slices of the first dimension that `index` lists.
+  Value takeAlong(Value source, int64_t dim, Value index);
+  Value takeRows(Value source, Value index);
+  Value scatter(Value updates, Value destination, Value index,
+                ArrayRef<int64_t> follows, bool accumulate = false);
   /// A scatter with the subscripts of `like`.
   Value scatterLike(ScatterOp like, Value updates, Value destination);
 

@@ -38,6 +38,18 @@ def RequireSizesPass
   }];
 }
 
+def RecognizeMasksPass
+    : Partita_Pass<"partita-recognize-masks", "::mlir::func::FuncOp"> {
+  let summary = "Moves what sizes alone decide from an attention's mask to the op";
+  let description = [{
+    Comparisons of a key's position with a query's become `causal`, with an
+    `offset` and a `window`, and those that hide nothing go. They are found in
+    boolean masks, and in biases that hide with minus infinity. What depends on
+    data stays, so the mask of a padded batch shrinks to one row of keys for each
+    sequence. Kernels skip the blocks that either hides.
+  }];
+}
+
 def ShareLogSumExpPass
     : Partita_Pass<"partita-share-logsumexp", "::mlir::func::FuncOp"> {
   let summary = "Takes a log-sum-exp from the attention that has the same scores";
