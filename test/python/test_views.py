@@ -471,3 +471,12 @@ def test_after_a_write_a_strided_view_passes_gradients_to_all_of_its_base():
     check(function, "host", lambda m: (m[:8], False), trains=True)
     with pytest.raises(partita.Error, match="both before and after a write"):
         compile_strictly(function, "host")(torch.ones(8, requires_grad=True), True)
+
+
+def test_a_chunk_may_be_read_before_its_base_is_written():
+    def function(whole, chunk):
+        result = chunk * 2
+        whole.mul_(3)
+        return result
+
+    check(function, "host", lambda m: (m, m.chunk(2)[0]), trains=True)

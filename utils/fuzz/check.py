@@ -16,7 +16,7 @@ from utils.fuzz.values import Uncertain, Value, shares_memory
 def _layout(tensor: Tensor) -> list[int] | None:
     """The strides that matter of a tensor without gaps or repeats."""
     order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
-    is_dense = tensor.numel() and tensor.permute(order).is_contiguous()
+    is_dense = tensor.numel() and tensor.detach().permute(order).is_contiguous()
     return [y for x, y in zip(tensor.shape, tensor.stride()) if x > 1] if is_dense else None
 
 
@@ -27,7 +27,7 @@ def _differences(
     values = [value for value in program.values if value in tensors]
     for value in values:
         actual, sample = tensors[value], wanted.samples[value]
-        if mismatch := sample.mismatch(actual.cpu()):
+        if mismatch := sample.mismatch(actual.detach().cpu()):
             yield f"{value}: {mismatch}"
         if _layout(sample.eager) not in (None, _layout(actual)):
             yield f"{value} has the strides {actual.stride()}, not {sample.eager.stride()}"

@@ -187,11 +187,11 @@ def _with_node_prepared(compiled: Compiled, graph: fx.Graph, written: Sequence[i
 
 def _node_of(inputs: Sequence[Any], results: Sequence[Any]) -> Any:
     for tensor in itertools.chain(results, map(_base_of, results)):
-        node = getattr(tensor, "grad_fn", None)
+        node = interior.function_of(tensor)
         if type(node).__name__ != "CompiledFunctionBackward":
             continue
         older = inputs if any(tensor is x for x in results) else [*inputs, *map(_base_of, inputs)]
-        if not any(getattr(x, "grad_fn", None) is node for x in older):
+        if not any(interior.function_of(x) is node for x in older):
             return node
     return None
 

@@ -149,9 +149,11 @@ class _Functionalizer:
         return memory
 
     def _copy_back(self, target: Tensor, memory: Tensor | None, value: Tensor) -> None:
-        if hint(target.numel()) == 0:
-            return
-        if memory is None:
+        if hint(target.numel()) == 0:  # It changes only the version of the tensor that it lies in.
+            if (root := self._root(target)).dim() and not has_repeats(root):
+                nothing = self._run(aten.slice.Tensor, root, 0, 0, 0)
+                self._run(aten.copy_.default, nothing, self._run(aten.clone.default, nothing))
+        elif memory is None:
             self._run(aten.copy_.default, target, value)
         elif target.dim():
             self._run(aten.index_put_.default, memory, [self._positions(target)], value)

@@ -23,12 +23,20 @@ class Interior(NamedTuple):
     """The results that are computed from this one."""
 
 
+def function_of(value: Any) -> Any:
+    """A tensor's `grad_fn`. A chunk whose base has since been written refuses to tell."""
+    try:
+        return getattr(value, "grad_fn", None)
+    except RuntimeError:
+        return None
+
+
 def find_interior_results(graph: fx.Graph, written: Sequence[int]) -> dict[int, Interior]:
     """Reads autograd's graph of a Dynamo graph's fakes. The `written` inputs follow its results."""
     inputs = graph.find_nodes(op="placeholder")
     nodes = [*results_of(graph), *(inputs[at] for at in written)]
     fakes: dict[int, Any] = {at: node.meta.get("example_value") for at, node in enumerate(nodes)}
-    edges = {at: (x.grad_fn, x.output_nr) for at, x in fakes.items() if getattr(x, "grad_fn", None)}
+    edges = {at: (x.grad_fn, x.output_nr) for at, x in fakes.items() if function_of(x)}
     if len(edges) < 2:
         return {}
     bits = {edge: 1 << at for at, edge in edges.items()}
@@ -49,7 +57,7 @@ def find_interior_results(graph: fx.Graph, written: Sequence[int]) -> dict[int, 
 def edge_into(node: Any, result: Any) -> int | None:
     """The output of a graph's node at which a result's gradient arrives, directly or as a view."""
     for tensor in (result, result._base):
-        if tensor is not None and tensor.grad_fn is node:
+        if function_of(tensor) is node:
             return int(tensor.output_nr)
     return None
 

@@ -269,12 +269,15 @@ def _dispatching(
         for index, region in enumerate(regions if trains else ()):
             if len(inputs) + index not in changed:
                 values[len(inputs) + index] = _memory(region, inputs, ())
+        # Only the views of a region's root will see its version change.
+        unaware = [
+            inputs[position]
+            for position, index, _ in places
+            if len(inputs) + index in changed and position in written
+            if _root(inputs[position]) is not _root(memories[index])
+        ]
         results = compiled(*values)
-        # Only the views of a region's root have seen its version change.
-        for position, index, _ in places:
-            is_apart = _root(inputs[position]) is not _root(memories[index])
-            if is_apart and len(inputs) + index in changed and position in written:
-                torch.autograd.graph.increment_version(inputs[position])
+        torch.autograd.graph.increment_version(unaware)
         return results
 
     return call

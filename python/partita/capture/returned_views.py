@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, fx
 from torch._C._autograd import CreationMeta, _get_creation_meta
 
+from partita.capture.interior import function_of
 from partita.capture.strides import has_repeats
 from partita.importer.nodes import results_of
 
@@ -32,8 +33,8 @@ def is_as_strided(node: fx.Node) -> bool:
 
 def _strided_operands(view: Any, operands: Sequence[fx.Node]) -> list[fx.Node]:
     """Those that autograd passes between a view and its base, which after a write are none."""
-    by_function = {fake_of(x).grad_fn: x for x in operands if fake_of(x)._base is view._base}
-    found, function = list[fx.Node](), view.grad_fn
+    by_function = {function_of(fake_of(x)): x for x in operands if fake_of(x)._base is view._base}
+    found, function = list[fx.Node](), function_of(view)
     while function not in (None, view._base.grad_fn) and function.next_functions:
         if (function := function.next_functions[0][0]) is not None and function in by_function:
             found.insert(0, by_function[function])
