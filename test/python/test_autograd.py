@@ -195,3 +195,13 @@ def test_the_gradient_at_a_written_input_is_refused_and_not_lost():
     rows.retain_grad()
     with pytest.raises(partita.Error, match="retain_grad"):
         result[0].sum().backward()
+
+
+def test_an_input_that_an_idle_dropout_returns_has_its_gradient():
+    def function(x):
+        hidden = torch.nn.functional.dropout(x, training=False)
+        return hidden, hidden.sin()
+
+    x = torch.randn(3, requires_grad=True)
+    _, result = compile_strictly(function, "host")(x)
+    assert_matches(torch.autograd.grad(result.sum(), x)[0], x.cos())

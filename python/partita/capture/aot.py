@@ -177,7 +177,10 @@ def _with_node_prepared(compiled: Compiled, graph: fx.Graph, written: Sequence[i
         node.set_materialize_grads(False)
         seen = [*results, *(inputs[at] for at in written)] if inner else results
         if watched is None:
-            watched = interior.watched_results(inner, node, seen)
+            # Dynamo takes the result of an idle dropout for a new tensor, even if it is an input.
+            given = {id(x) for at, x in enumerate(inputs) if at not in written}
+            own = {at: x for at, x in inner.items() if id(seen[at]) not in given}
+            watched = interior.watched_results(own, node, seen)
         if watched:
             interior.watch(watched, node, seen)
         return results
