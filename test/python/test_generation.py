@@ -1,6 +1,7 @@
 """`generate` over the default cache, which grows in place."""
 
 import copy
+import weakref
 
 import pytest
 import torch
@@ -67,3 +68,49 @@ def test_no_token_copies_the_cache_and_a_processor_may_read_it(one_target):
     )
     assert all(is_current and torch.equal(now, then) for is_current, _, now, then in seen)
     assert len({address for _, address, _, _ in seen[1:]}) == 1
+
+
+def _filled_buckets():
+    cache = transformers.DynamicCache()
+    for layer in range(3):
+        cache.update(torch.randn(1, 2, 4, 8), torch.randn(1, 2, 4, 8), layer)
+    return cache, buckets.Buckets(cache, lambda *_, **__: ({}, ()))
+
+
+def _add_tokens(room, count):
+    mask = torch.ones(1, room.cache.get_seq_length() + count, dtype=torch.int64)
+    room.call({"attention_mask": mask, "position_ids": mask[:, -count:]})
+
+
+@pytest.mark.parametrize("allocations", [0, 3])
+def test_a_cache_survives_running_out_of_memory_as_it_grows(allocations, monkeypatch):
+    (cache, room), with_room, left = _filled_buckets(), buckets._with_room, iter(range(allocations))
+    before = copy.deepcopy(cache)
+
+    def allocate(*args):
+        if next(left, None) is None:
+            raise MemoryError
+        return with_room(*args)
+
+    monkeypatch.setattr(buckets, "_with_room", allocate)
+    with pytest.raises(MemoryError):
+        _add_tokens(room, 1)
+    room.catch_up()
+    for a, b in zip(cache.layers, before.layers, strict=True):
+        assert type(a) is type(b)
+        assert torch.equal(a.keys, b.keys)
+        assert torch.equal(a.values, b.values)
+
+
+def test_a_growing_cache_holds_only_one_layer_twice(monkeypatch):
+    (_, room), with_room, made, alive = _filled_buckets(), buckets._with_room, [], []
+
+    def allocate(*args):
+        made.append(weakref.ref(rows := with_room(*args)))
+        alive.append(sum(x() is not None for x in made))
+        return rows
+
+    monkeypatch.setattr(buckets, "_with_room", allocate)
+    _add_tokens(room, 1)
+    _add_tokens(room, 100)
+    assert (len(made), max(alive)) == (12, 8)

@@ -125,12 +125,13 @@ class Buckets:
     def _make_room(self, count: int) -> None:
         # A quarter more each time, so that a token's share of the copying stays the same.
         room = count + max(_LEAST_ROOM, max(layer.keys.shape[2] for layer in self._layers) // 4)
-        rows = []
+        rows: list[Rows] = []
+        # If memory runs out, `catch_up` restores just the layers that have new rows.
+        self._rows, self._end, self._views, self._by_kind = rows, self._length + room, None, ()
         for layer in self._layers:
             rows.append((_with_room(layer.keys, room), _with_room(layer.values, room)))
             # This frees the former rows. No view may exist while a program first splits the new.
             self._leave(layer)
-        self._rows, self._end, self._views = rows, self._length + room, None
         self._by_kind = tuple(
             tuple(x for x, window in zip(rows, self._windows) if bool(window) == is_sliding)
             for is_sliding in (False, True)
