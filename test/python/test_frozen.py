@@ -81,16 +81,17 @@ def test_a_gpu_counts_filters_beside_their_originals(gpu_target):
 @torch.no_grad()
 @pytest.mark.parametrize("freeze", [False, True])
 @pytest.mark.parametrize("when", ["before", "between"])
-def test_a_write_through_numpy_is_seen(freeze, when, monkeypatch):
+@pytest.mark.parametrize("lend", [torch.Tensor.numpy, torch.from_dlpack])
+def test_a_write_through_lent_memory_is_seen(freeze, when, lend, monkeypatch):
     monkeypatch.setattr(repacking, "_LEAST_BYTES", 0)
     model, x = nn.Linear(64, 64), torch.randn(32, 64)
     compiled = compile_strictly(model, "host", freeze=freeze)
     if when == "between":
         compiled(x)
-    array = model.weight.detach().numpy()
+    array = lend(model.weight.detach())
     for _ in range(2):
         result = compiled(x)
-        assert_matches(result, x @ torch.tensor(array).T + model.bias)
+        assert_matches(result, x @ torch.asarray(array, copy=True).T + model.bias)
         array *= 2
     assert any("outside PyTorch" in line for line in compiled.report().fallbacks) == freeze
 

@@ -45,9 +45,11 @@ def find_unwatchable(weights: Mapping[str, Tensor]) -> str | None:
     def can_watch(weight: Tensor) -> bool:
         if isinstance(weight, Sharded):
             return True
+        if shares_memory(weight):  # The other tensor may have been lent through DLPack.
+            return False
         if weight.untyped_storage().resizable():
             return not (weight.is_cpu and weight.is_shared())
-        return not shares_memory(weight) and any(weight.data_ptr() in x for x in checkpoints())
+        return any(weight.data_ptr() in addresses for addresses in checkpoints())
 
     return next((name for name, weight in weights.items() if not can_watch(weight)), None)
 
@@ -75,7 +77,7 @@ class FrozenWeights:
     def watch(self, weights: Mapping[str, Tensor], parameters: Parameters) -> None:
         """Has the runtime forget what it derived from those that have changed."""
         if name := find_unwatchable(weights):
-            raise Unwatchable(f"{name} shares its memory with something outside PyTorch")
+            raise Unwatchable(f"{name} may share its memory with something outside PyTorch")
         stamps = {name: _stamp(weight) for name, weight in weights.items()}
         changed = [name for name, x in stamps.items() if self._stamps.setdefault(name, x) != x]
         self._stamps |= stamps
