@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 from comparison import assert_matches, compile_strictly, results_and_gradients
-from models import mlp
+from models import labelled, mlp
 
 from partita.capture import aot
 
@@ -42,6 +42,7 @@ EDITS = {
     "a setting": ("Model()\n", "Model()\n    torch.set_default_dtype(torch.float64)\n"),
     "a version": ("Model()\n", "Model()\n    torch.version.git_version = 'another'\n"),
 }
+_OTHER_FAMILIES = ["vit", "resnet", "bert", "gpt2", "gemma2", "t5", "mixtral"]
 RUN = """
 import json, runpy, sys, torch, partita
 from partita.capture import aot
@@ -101,6 +102,24 @@ def test_a_kept_capture_trains_at_other_sizes(folder, traces, target):
             actual = results_and_gradients(compiled, [x])
             assert_matches(actual, results_and_gradients(model.cpu(), [x]))
         assert bool(traces) == (process == 0)
+
+
+@pytest.mark.parametrize(
+    "family", ["llama", *(pytest.param(x, marks=pytest.mark.exhaustive) for x in _OTHER_FAMILIES)]
+)
+def test_a_model_gives_the_same_bits_from_a_kept_capture(family, folder, traces, one_target):
+    model, inputs = labelled(family)
+
+    def train():
+        traces.clear()
+        torch.manual_seed(0)
+        loss = compile_strictly(model, one_target)(**inputs).loss
+        return loss, *torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
+
+    fresh = train()
+    assert traces
+    assert all(map(torch.equal, train(), fresh))
+    assert not traces
 
 
 def test_functions_that_pytorch_names_alike_do_not_share_a_capture(folder, one_target):

@@ -14,8 +14,8 @@ from partita.twins import CompiledCall, Twins
 if TYPE_CHECKING:
     from partita.generation.buckets import Buckets
 
-Steps = dict[Callable[..., Any], Callable[..., Any] | None]
-"""For each function that `generate` calls, its compiled step over buckets, if it can have one."""
+Steps = dict[Callable[..., Any], Callable[..., Any]]
+"""For each function that `generate` calls, its compiled step over buckets."""
 
 
 class GeneratingTwins(Twins):
@@ -33,6 +33,7 @@ class GeneratingTwins(Twins):
         self._recorded_call, self._steps, self._device = recorded_call, steps, device
         self._twins: dict[nn.Module, Any] = {}
         self._called: set[Callable[..., Any]] = set()
+        self._unfit: set[Callable[..., Any]] = set()
         self._buckets: Buckets | None = None
 
     def for_attribute(self, module: nn.Module) -> Any:
@@ -57,7 +58,7 @@ class GeneratingTwins(Twins):
         return super().call(function, *args, **kwargs)
 
     def _call_over_buckets(self, function: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
-        if "transformers" not in sys.modules or self._steps.get(function, True) is None:
+        if "transformers" not in sys.modules or function in self._unfit:
             return None
         from partita.generation.buckets import Buckets, can_grow_in_place
         from partita.generation.step import Step
@@ -71,7 +72,8 @@ class GeneratingTwins(Twins):
         try:
             outputs = self._buckets.call(kwargs)
         except NotRecorded:
-            outputs = self._steps[function] = None
+            outputs = None
+            self._unfit.add(function)
         if outputs is None:
             self._leave_buckets()
         return outputs

@@ -97,6 +97,8 @@ class Calls:
             bound, key = None, None
         if bound is not None:
             return bound()
+        if self._by_dynamo is not_recorded:
+            self._declined.add(key)
         result = self._by_dynamo(*args, **kwargs)
         # Only now, since a call with a bad argument says nothing of the next.
         self._declined.add(key)
