@@ -95,7 +95,16 @@ def places_of_our_functions():
             classes = [x for x in list(vars(module).values()) if issubclass(type(x), type)]
             for owner in (module, *(x for x in classes if "partita" not in str(x.__module__))):
                 places |= {(owner, key) for key, x in list(vars(owner).items()) if is_ours(x)}
-    return places
+
+    # A module that is imported later may take a replacement by name from where it stands.
+    changes = (change for patch in TABLE.values() if patch.applies for change in patch.changes)
+    listed = {change.place for change in changes if isinstance(change, Replace)}
+
+    def is_imported(owner, key):
+        home = sys.modules.get(vars(owner)[key].__module__)
+        return (owner, key) not in listed and (home, key) in listed
+
+    return {place for place in places if not is_imported(*place)}
 
 
 def test_what_lasts_is_what_the_table_lists():
