@@ -224,7 +224,7 @@ LogicalResult CollectiveOp::verify() {
 LogicalResult CopyOp::verify() {
   if (getSource() == getDestination())
     return emitOpError("copies a buffer to itself");
-  for (auto [buffer, offset] :
+  for (const auto &[buffer, offset] :
        {std::pair<Value, std::optional<Expr>>(getSource(), getSourceOffset()),
         {getDestination(), getDestinationOffset()}}) {
     Expr room = getBufferSize(buffer) - offset.value_or(0);
