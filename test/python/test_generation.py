@@ -62,10 +62,11 @@ def test_no_token_copies_the_cache_and_a_processor_may_read_it(one_target):
         seen.append((keys.shape[2] == ids.shape[1], keys.data_ptr(), keys, keys.clone()))
         return scores
 
-    compiled = compile_strictly(model, one_target)
+    compiled, threads = compile_strictly(model, one_target), torch.get_num_threads()
     compiled.generate(
         tokens(1, 4), past_key_values=cache, logits_processor=[read_cache], max_new_tokens=9
     )
+    assert torch.get_num_threads() == threads
     assert all(is_current and torch.equal(now, then) for is_current, _, now, then in seen)
     assert len({address for _, address, _, _ in seen[1:]}) == 1
 

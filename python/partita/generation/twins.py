@@ -1,5 +1,6 @@
 """Prepares the calls that `generate` makes, so that two graphs serve all of them."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
+from partita.generation.threads import without_helper_threads
 from partita.recording.calls import NotRecorded
 from partita.recording.variation import expect_to_vary
 from partita.twins import CompiledCall, Twins
@@ -35,6 +37,7 @@ class GeneratingTwins(Twins):
         self._called: set[Callable[..., Any]] = set()
         self._unfit: set[Callable[..., Any]] = set()
         self._buckets: Buckets | None = None
+        self._while_in_buckets = contextlib.ExitStack()
 
     def for_attribute(self, module: nn.Module) -> Any:
         if module not in self._twins:
@@ -69,6 +72,8 @@ class GeneratingTwins(Twins):
             self._leave_buckets()
             step = self._steps.get(function) or self._recorded_call(Step(function, model))
             self._steps[function], self._buckets = step, Buckets(kwargs["past_key_values"], step)
+            if self._device is None and kwargs["attention_mask"].is_cpu:
+                self._while_in_buckets.enter_context(without_helper_threads())
         try:
             outputs = self._buckets.call(kwargs)
         except NotRecorded:
@@ -79,6 +84,7 @@ class GeneratingTwins(Twins):
         return outputs
 
     def _leave_buckets(self) -> None:
+        self._while_in_buckets.close()
         if self._buckets is not None:
             self._buckets.catch_up()
             self._buckets = None
