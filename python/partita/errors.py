@@ -18,6 +18,18 @@ class BadOption(Error):
     """The compiler has no such option, or the option no such value."""
 
 
+class BadRequest(Error):
+    """An engine's request has a token or a setting that cannot be."""
+
+
+class TooLong(BadRequest):
+    """A request can never fit in its engine's context."""
+
+
+class QueueFull(Error):
+    """As many requests are waiting as the engine allows."""
+
+
 # What PyTorch raises over an input that does not fit. Each stays catchable as itself.
 _RESTATED: dict[type, type] = {
     kind: type(kind.__name__, (Error, kind), {"__module__": "partita"})

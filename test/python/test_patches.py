@@ -171,6 +171,12 @@ def test_importing_only_registers_the_name():
     )
 
 
+def test_importing_needs_no_pytorch():
+    script = "import partita, partita.native.owners; assert 'compile' in dir(partita)"
+    prologue = f"import sys; sys.path[0] = {str(PACKAGE.parent)!r}; sys.modules['torch'] = None"
+    subprocess.run([sys.executable, "-c", f"{prologue}; {script}"], check=True)
+
+
 @pytest.mark.usefixtures("just_imported")
 @torch.no_grad()
 def test_the_back_ends_first_trace_has_the_patches():

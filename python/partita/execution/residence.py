@@ -14,6 +14,7 @@ from partita.execution.frozen import FrozenWeights
 from partita.execution.mapped import is_mapped, release_file_pages
 from partita.execution.operands import Operand
 from partita.forking import new_lock
+from partita.native.allocator import pytorch_allocator
 from partita.native.owners import Parameters
 from partita.options import Options
 from partita.sharded.tensor import (
@@ -48,7 +49,9 @@ class Residence:
             if (parameters := self._parameters()) is None:
                 options = self._options
                 gpus, limits = options.devices or (), options.max_memory
-                parameters = Parameters(options.target, gpus, limits, options.torch_device)
+                is_cuda = options.target == "cuda"
+                allocator = pytorch_allocator(options.torch_device) if is_cuda else None
+                parameters = Parameters(options.target, gpus, limits, allocator)
                 self._parameters = weakref.ref(parameters)
             return parameters
 

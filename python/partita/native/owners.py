@@ -5,17 +5,14 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 
-import torch
-from torch import Tensor
-
 from partita.native.runtime import check, library
 
-_Allocate = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_int32, c_int64)
-_Deallocate = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_void_p)
+Allocate = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_int32, c_int64)
+Deallocate = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_void_p)
 
 
-class _Allocator(ctypes.Structure):
-    _fields_ = (("userData", c_void_p), ("allocate", _Allocate), ("deallocate", _Deallocate))
+class Allocator(ctypes.Structure):
+    _fields_ = (("userData", c_void_p), ("allocate", Allocate), ("deallocate", Deallocate))
 
 
 class _DevicesOptions(ctypes.Structure):
@@ -27,26 +24,8 @@ class _DevicesOptions(ctypes.Structure):
         ("deviceCount", c_int32),
         ("memoryLimitCount", c_int32),
         ("threadsPerDevice", c_int32),
-        ("allocator", POINTER(_Allocator)),
+        ("allocator", POINTER(Allocator)),
     )
-
-
-def _pytorch_allocator(torch_device: Callable[[int], torch.device]) -> _Allocator:
-    """Takes memory from PyTorch's cache, or during a capture from that graph's pool."""
-    blocks: dict[int, Tensor] = {}
-
-    def allocate(_: int | None, device: int, size: int) -> int | None:
-        try:
-            block = torch.empty(max(size, 1), dtype=torch.uint8, device=torch_device(device))
-        except torch.OutOfMemoryError:
-            return None
-        blocks[block.data_ptr()] = block
-        return block.data_ptr()
-
-    def deallocate(_: int | None, _device: int, address: int) -> None:
-        del blocks[address]
-
-    return _Allocator(None, _Allocate(allocate), _Deallocate(deallocate))
 
 
 class Parameters:
@@ -60,7 +39,7 @@ class Parameters:
         target: str,
         gpus: Sequence[int],
         limits: Mapping[int, int],
-        torch_device: Callable[[int], torch.device],
+        allocator: Allocator | None = None,
     ) -> None:
         options = _DevicesOptions(ctypes.sizeof(_DevicesOptions), target.encode())
         options.devices = (c_int32 * len(gpus))(*gpus) if gpus else None
@@ -69,7 +48,7 @@ class Parameters:
         options.memoryLimits = (c_int64 * len(listed))(*listed)
         options.memoryLimitCount = len(listed)
         options.threadsPerDevice = self.threads_per_device
-        self.allocator = _pytorch_allocator(torch_device) if target == "cuda" else None
+        self.allocator = allocator
         """Must outlive every handle that leads to these devices."""
         options.allocator = ctypes.pointer(self.allocator) if self.allocator else None
 

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 
 from partita.errors import Error
 from partita.native.library import load_library
-from partita.native.process_group import ProcessGroup
 
 if TYPE_CHECKING:
     from partita.native.owners import Parameters
+    from partita.native.process_group import ProcessGroup
 
 OFFLOADED = -1
 DEVICE_MEMORY, MAPPED_FILE = 0, 2
@@ -226,7 +226,7 @@ class Executable:
     is_timed = False
 
     def __init__(
-        self, program: Program, parameters: "Parameters", group: ProcessGroup | None = None
+        self, program: Program, parameters: "Parameters", group: "ProcessGroup | None" = None
     ) -> None:
         options = _ExecutableOptions(ctypes.sizeof(_ExecutableOptions))
         self.parameters, options.parameters = parameters, parameters.handle

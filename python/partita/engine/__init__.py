@@ -1,0 +1,1 @@
+"""Generates from a decoder, for many requests at once."""
