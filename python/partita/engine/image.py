@@ -1,6 +1,6 @@
 """All that an engine is started from, in a form that needs no PyTorch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,6 +32,10 @@ class Image:
     stop_tokens: Sequence[int] = ()
     text_folder: Path | None = None
     """Holds the tokenizer and the chat template."""
+    text_owner: object = None
+    """Keeps a temporary `text_folder` alive."""
+    check_weights: Callable[[], None] = lambda: None
+    """Raises an Error if borrowed weights have been written to."""
     compilations: int = 0
     """The programs that were captured and compiled to make it."""
     devices: Sequence[int] = ()
