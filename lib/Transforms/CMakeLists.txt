@@ -6,5 +6,6 @@ add_partita_library(PartitaTargetTransforms
   IndexChecks.cpp
   MarkMutable.cpp
   PackWeights.cpp
+  SplitPagedAttention.cpp
   SplitProducts.cpp
   LINK_LIBS PartitaScheduleDialect PartitaTransforms)

@@ -56,6 +56,20 @@ def SplitProductsPass : Pass<"partita-split-products", "::mlir::func::FuncOp"> {
   }];
 }
 
+def SplitPagedAttentionPass
+    : Pass<"partita-split-paged-attention", "::mlir::func::FuncOp"> {
+  let summary = "Spreads paged attention over stretches of the keys";
+  let description = [{
+    One kernel attends to each stretch, and a second weighs the results, adds the
+    sinks and clears the padding. The number of stretches follows from a call's
+    sizes: it is 1 once the runs and heads alone give all threads work.
+  }];
+  let options = [
+    Option<"forGpu", "for-gpu", "bool", "false",
+           "Make enough parts for a GPU, and leave f64 to be decomposed">
+  ];
+}
+
 def HoistChecksPass : Pass<"partita-hoist-checks", "::mlir::func::FuncOp"> {
   let summary = "Checks indices ahead of the first product, where inputs give them";
   let description = [{

@@ -49,6 +49,7 @@ private:
 
 void CudaBackend::addTensorPasses(OpPassManager &funcs,
                                   WeightPolicy weights) const {
+  funcs.addPass(createSplitPagedAttentionPass({/*forGpu=*/true}));
   funcs.addPass(
       createDecomposePass({tile::canBuildAttention, /*hasSort=*/false}));
   if (weights.reordersFilters)

@@ -59,6 +59,7 @@ private:
 
 void HostBackend::addTensorPasses(OpPassManager &funcs,
                                   WeightPolicy weights) const {
+  funcs.addPass(createSplitPagedAttentionPass());
   funcs.addPass(createDecomposePass());
   if (weights.reordersFilters)
     funcs.addPass(createChannelsLastPass());

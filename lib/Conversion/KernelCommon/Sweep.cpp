@@ -15,14 +15,20 @@ using namespace mlir;
 using namespace mlir::partita;
 using namespace mlir::partita::lowering;
 
-Sweep::Sweep(kernel::AttentionOp op)
+template <typename OpTy>
+Sweep::Sweep(OpTy op, Region &statistics)
     : batch(op.getBatch()), heads(op.getHeads()), rows(op.getQueries()),
       columns(op.getKeys()), width(op.getValueSize()),
       operandType(op.getOperandType()), value(op.getValue()),
-      epilogue(op.getEpilogue()), visibility(op.getScore()), attention(op) {
+      epilogue(op.getEpilogue()), visibility(op.getScore()),
+      statistics(&statistics) {
   factors.push_back(
       {op.getQuery(), op.getKey(), op.getScore(), op.getHeadSize()});
 }
+
+Sweep::Sweep(kernel::AttentionOp op) : Sweep(op, op.getStatistics()) {}
+
+Sweep::Sweep(kernel::PagedAttentionOp op) : Sweep(op, op.getStatistics()) {}
 
 Sweep::Sweep(kernel::ChainOp op)
     : batch(op.getBatch()), heads(op.getHeads()), rows(op.getRows()),
@@ -72,17 +78,17 @@ void SweepBuilder::updateSoftmax() {
 }
 
 void SweepBuilder::finishSoftmax() {
-  kernel::AttentionOp op = sweep.attention;
-  if (!op.getStatistics().empty())
-    storeStatistics(op.getStatistics());
+  if (!sweep.statistics->empty())
+    storeStatistics(*sweep.statistics);
 
+  bool hasValues = !sweep.value.empty();
   Statistics row = getStatistics();
   Value factor =
-      op.hasValues()
+      hasValues
           ? apply<arith::DivFOp>(constant(1), row.total)
           : apply<arith::AddFOp>(row.greatest, apply<math::LogOp>(row.total));
   mapSums([&](Value sum) {
-    Value output = op.hasValues() ? apply<arith::MulFOp>(sum, factor) : factor;
+    Value output = hasValues ? apply<arith::MulFOp>(sum, factor) : factor;
     return selectIfEqual(row.total, 0, constant(0), output);
   });
 }
@@ -98,7 +104,7 @@ void SweepBuilder::build() {
   forEachBlock([&] {
     multiply();
     forEachRow([&] {
-      if (sweep.attention)
+      if (sweep.isAttention())
         updateSoftmax();
       else
         weigh(multiplyFactors, /*greatest=*/{});
@@ -106,7 +112,7 @@ void SweepBuilder::build() {
     if (!sweep.value.empty())
       addWeightedValues();
   });
-  if (sweep.attention)
+  if (sweep.isAttention())
     forEachRow([&] { finishSoftmax(); });
   storeSums();
 }

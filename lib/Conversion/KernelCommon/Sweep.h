@@ -15,11 +15,12 @@
 #define PARTITA_LIB_CONVERSION_KERNELCOMMON_SWEEP_H
 
 #include "Conversion/KernelCommon/Scalars.h"
+#include "Dialect/Kernel/IR/PagedOps.h"
 #include "Dialect/Kernel/IR/Visibility.h"
 
 namespace mlir::partita::lowering {
 
-/// What `kernel.attention` and `kernel.chain` have in common.
+/// What the two kinds of attention and `kernel.chain` have in common.
 struct Sweep {
   /// A function of the product of two operands.
   struct Factor {
@@ -28,7 +29,10 @@ struct Sweep {
   };
 
   explicit Sweep(kernel::AttentionOp op);
+  explicit Sweep(kernel::PagedAttentionOp op);
   explicit Sweep(kernel::ChainOp op);
+
+  bool isAttention() const { return statistics != nullptr; }
 
   Expr batch, heads, rows, columns;
   /// The columns of the values, and so of the sums.
@@ -38,8 +42,12 @@ struct Sweep {
   /// The values may be empty.
   Region &value, &epilogue;
   kernel::Visibility visibility;
-  /// Null for a chain.
-  kernel::AttentionOp attention;
+  /// Null for a chain, and may be empty.
+  Region *statistics = nullptr;
+
+private:
+  template <typename OpTy>
+  Sweep(OpTy op, Region &statistics);
 };
 
 /// A target's operations on one group of rows, from which `build` makes the

@@ -83,6 +83,11 @@ Axes BlockBuilder::getAxes(const Expr &expr) const {
   return axes;
 }
 
+SmallVector<Expr> &BlockBuilder::getExtents(Region &region) {
+  return regionExtents.try_emplace(&region, kernel::getIndexExtents(region))
+      .first->second;
+}
+
 int64_t BlockBuilder::estimate(const Expr &extent) const {
   constexpr int64_t kLikelySize = 256, kLargest = int64_t{1} << 24;
   Expr value = extent.substitute([&](const Expr::Atom &atom) {

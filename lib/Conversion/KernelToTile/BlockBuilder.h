@@ -59,6 +59,9 @@ public:
 
   const Bounds &getBounds() const { return bounds; }
 
+  /// The extents of a region's indices, which data may lower for this block.
+  SmallVector<Expr> &getExtents(Region &region);
+
   /// Returns a likely value of an extent, for choosing the sizes of tiles.
   int64_t estimate(const Expr &extent) const;
 
@@ -141,6 +144,7 @@ private:
   llvm::StringMap<Value> symbols;
   SmallVector<Variable> variables;
   DenseMap<Value, Value> uniforms;
+  DenseMap<Region *, SmallVector<Expr>> regionExtents;
   Value blockNumber;
   Expr numBlocks;
   int64_t numThreads = 0;

@@ -8,6 +8,7 @@ add_partita_library(PartitaKernelToTile
   Matmul.cpp
   Matvec.cpp
   Members.cpp
+  PagedSweep.cpp
   QuantizedMatmul.cpp
   Recurrence.cpp
   Rows.cpp

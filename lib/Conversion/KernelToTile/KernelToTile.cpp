@@ -29,6 +29,7 @@ namespace {
 struct Strategy {
   Expr guard = 1;
   void (*buildProduct)(BlockBuilder &, kernel::MatmulOp) = buildMatmul;
+  bool hasFewQueries = false;
   bool hasWarpgroups = false;
 };
 
@@ -66,7 +67,20 @@ static SmallVector<Strategy> getQuantizedStrategies(kernel::MatmulOp op,
   return strategies;
 }
 
+/// A step that only decodes has few queries in each run.
+static SmallVector<Strategy> getPagedStrategies(kernel::PagedAttentionOp op) {
+  Interval queries = kernel::getBounds(op->getParentOfType<kernel::FuncOp>())
+                         .getInterval(op.getQueries());
+  if (queries.lower > kRowsPerWarp || queries.upper <= kRowsPerWarp)
+    return {Strategy()};
+  Strategy few = {max(kRowsPerWarp + 1 - op.getQueries(), 0)};
+  few.hasFewQueries = true;
+  return {few, Strategy()};
+}
+
 static SmallVector<Strategy> getStrategies(Operation *root) {
+  if (auto paged = dyn_cast<kernel::PagedAttentionOp>(root))
+    return getPagedStrategies(paged);
   auto matmul = dyn_cast<kernel::MatmulOp>(root);
   if (!matmul)
     return {Strategy()};
@@ -158,6 +172,9 @@ static void buildRoot(BlockBuilder &b, Operation *root,
       .Case([&](kernel::RecurrenceOp op) { buildRecurrence(b, op); })
       .Case([&](kernel::RowsOp op) { buildRows(b, op); })
       .Case([&](kernel::AttentionOp op) { buildAttention(b, op); })
+      .Case([&](kernel::PagedAttentionOp op) {
+        buildPagedAttention(b, op, strategy.hasFewQueries);
+      })
       .Case([&](kernel::ChainOp op) { buildChain(b, op); })
       .Case([&](kernel::MatmulOp op) { strategy.buildProduct(b, op); });
 }
@@ -194,7 +211,8 @@ static std::optional<Variant> buildAligned(kernel::FuncOp source,
   // Attention's operands are aligned by their constant head size.
   size_t numSymbols = source.getSymbols().getNames().size();
   if (numSymbols == 0 ||
-      isa<kernel::AttentionOp, kernel::ChainOp>(source.getRoot()))
+      isa<kernel::AttentionOp, kernel::PagedAttentionOp, kernel::ChainOp>(
+          source.getRoot()))
     return std::nullopt;
   SmallVector<int64_t> scales =
       llvm::map_to_vector(source.getSymbols().getUppers(), [](int64_t upper) {
@@ -269,6 +287,9 @@ static LogicalResult verifyBuildable(Block *member) {
                          2 * std::max(chain.getWidth(), chain.getGateDepth())))
     return chain.emitOpError() << "on " << chain.getOperandType()
                                << " does not fit in one GPU block";
+  if (auto paged = dyn_cast<kernel::PagedAttentionOp>(member->back());
+      paged && paged.getOperandType().isF64())
+    return paged.emitOpError("has no GPU code for f64");
   auto attention = dyn_cast<kernel::AttentionOp>(member->back());
   if (!attention ||
       canBuildAttention(attention.getOperandType(), attention.getHeadSize(),

@@ -9,6 +9,7 @@
 #define PARTITA_CONVERSION_KERNELTOTILE_ROOTS_H
 
 #include "Conversion/KernelToTile/BlockBuilder.h"
+#include "Dialect/Kernel/IR/PagedOps.h"
 
 namespace mlir::partita::tile {
 
@@ -31,6 +32,12 @@ void buildRecurrence(BlockBuilder &b, kernel::RecurrenceOp op);
 void buildMatmul(BlockBuilder &b, kernel::MatmulOp op);
 void buildAttention(BlockBuilder &b, kernel::AttentionOp op);
 void buildChain(BlockBuilder &b, kernel::ChainOp op);
+
+/// The rows of attention's scores that a warp takes. No more than these count
+/// as few queries.
+constexpr int64_t kRowsPerWarp = 16;
+void buildPagedAttention(BlockBuilder &b, kernel::PagedAttentionOp op,
+                         bool hasFewQueries);
 
 /// The most rows or columns of a product that `buildMatvec` takes.
 constexpr int64_t kMaxVectors = 4;

@@ -204,6 +204,6 @@ void tile::buildEpilogue(BlockBuilder &b, Region &region,
     corner[at] = corner[at] + step * numLines;
     Window(b, tiling, region, arguments, corner).evaluate(region, lines);
   };
-  Expr linesLeft = kernel::getIndexExtents(region)[at] - origin[at];
+  Expr linesLeft = b.getExtents(region)[at] - origin[at];
   b.loop(shape[across] / numLines, evaluateLines, ceilDiv(linesLeft, numLines));
 }

@@ -4,18 +4,11 @@
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
-//
-// A block takes some rows of one head, and steps through the columns. Its
-// weights and sums stay in registers, while the operands pass through shared
-// memory.
-//
-//===----------------------------------------------------------------------===//
 
-#include "Conversion/KernelCommon/Sweep.h"
+#include "Conversion/KernelToTile/Sweep.h"
+
 #include "Conversion/KernelToTile/Passes.h"
 #include "Conversion/KernelToTile/Roots.h"
-#include "Conversion/KernelToTile/Staging.h"
-#include "Conversion/KernelToTile/Visibility.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
 #include <cmath>
@@ -25,17 +18,20 @@ using namespace mlir::partita;
 using namespace mlir::partita::tile;
 using lowering::Sweep;
 
-constexpr int64_t kRowsPerWarp = 16;
-
 /// The longest row of queries, keys or values whose tiles fit in the 99 KB of
 /// shared memory that every chip gives a block.
 constexpr int64_t kMaxRowBytes = 512;
+/// Longer queries and keys pass through shared memory in pieces.
+constexpr int64_t kPieceBytes = 128, kPieceStages = 4;
+
+static int64_t getMaxRowLength(Type element) {
+  return kMaxRowBytes / getElementBytes(element);
+}
 
 bool tile::canBuildAttention(Type element, int64_t headSize,
                              int64_t valueSize) {
   return (DotOp::usesTensorCores(element) || element.isF32()) &&
-         std::max(headSize, valueSize) <=
-             kMaxRowBytes / getElementBytes(element);
+         std::max(headSize, valueSize) <= getMaxRowLength(element);
 }
 
 /// A layout for the results of products of `element`, in which each warp holds
@@ -122,106 +118,36 @@ static int64_t getSide(int64_t extent) {
   return roundUpSide(extent, 16, INT64_MAX);
 }
 
-namespace {
-/// How a block holds the weights of one step.
-struct Config {
-  Coord shape;
-  /// Also that of the sums.
-  LayoutAttr layout;
-  /// Whether shared memory has room for a mask to pass through.
-  bool hasRoom = true;
-};
-
-class TileSweep final : public lowering::SweepBuilder {
-public:
-  TileSweep(BlockBuilder &b, const Sweep &sweep, const Config &config);
-
-private:
-  void unify(MutableArrayRef<Value> values) override { b.unify(values); }
-  void forEachBlock(function_ref<void()> body) override;
-  void multiply() override;
-  void addWeightedValues() override {
-    state.back() =
-        addWeighted(b, weights, {values->getShared(), stage}, state.back());
-  }
-  void storeSums() override {
-    buildEpilogue(b, sweep.epilogue, {2, 3}, at(firstRow, 0), state.back());
-  }
-
-  void forEachRow(function_ref<void()> body) override { body(); }
-  Value weigh(function_ref<Value(ArrayRef<Value>)> combine,
-              Value greatest) override;
-  Value mapWeights(Function function) override {
-    weights = function(weights);
-    return reduce(arith::AtomicRMWKind::addf, weights);
-  }
-  void mapSums(Function function) override {
-    Value &sums = state.back();
-    sums = b.expand(function(sums), getShape(sums.getType()), config.layout);
-  }
-  Statistics getStatistics() override { return {state[0], state[1]}; }
-  void setStatistics(Statistics statistics) override {
-    state[0] = statistics.greatest;
-    state[1] = statistics.total;
-  }
-  void storeStatistics(Region &region) override;
-
-  /// The rounding of the product matters only for weights too small to count.
-  Value exp(Value value) override {
-    return apply<math::Exp2Op>(apply<arith::MulFOp>(
-        value, b.constant(llvm::numbers::log2e, b.getF32Type())));
-  }
-  Value multiplyAdd(Value lhs, Value rhs, Value addend) override {
-    return apply<math::FmaOp>(lhs, rhs, addend);
-  }
-
-  SmallVector<Expr> at(const Expr &third, const Expr &fourth) const {
-    return {batch, head, third, fourth};
-  }
-  Value fill(double value, int64_t numColumns) {
-    return b.constant(value, getTileType({config.shape.row, numColumns},
-                                         b.getF32Type(), config.layout));
-  }
-  Value reduce(arith::AtomicRMWKind kind, Value tile) {
-    return ReduceOp::create(b, kind, tile, kColumnAxis, IntegerAttr());
-  }
-
-  BlockBuilder &b;
-  Config config;
-  Expr batch, head, firstRow;
-  /// For each factor.
-  SmallVector<StagedOperand, 2> lhs, rhs;
-  std::optional<StagedOperand> values;
-  /// What the steps pass on: attention's statistics, and last the sums.
-  SmallVector<Value> state;
-
-  // Of the step being built.
-  Expr firstColumn;
-  Value stage, weights;
-  SmallVector<Value, 2> dots;
-};
-} // namespace
-
-TileSweep::TileSweep(BlockBuilder &b, const Sweep &sweep, const Config &config)
-    : SweepBuilder(b, sweep), b(b), config(config) {
-  SmallVector<Expr> block = b.launch(
-      {sweep.batch, sweep.heads, ceilDiv(sweep.rows, config.shape.row)},
-      config.layout.getNumThreads());
+TileSweep::TileSweep(BlockBuilder &b, const Sweep &sweep,
+                     const SweepConfig &config)
+    : SweepBuilder(b, sweep), b(b), config(config),
+      sliceWidth(
+          std::min(getSide(sweep.width), getMaxRowLength(sweep.operandType))) {
+  SmallVector<Expr> block =
+      b.launch({sweep.batch, sweep.heads, ceilDiv(sweep.rows, config.shape.row),
+                ceilDiv(sweep.width, sliceWidth)},
+               config.layout.getNumThreads());
   batch = block[0];
   head = block[1];
   firstRow = block[2] * config.shape.row;
+  slice = block[3];
+}
+
+Steps TileSweep::findSteps() {
+  return findVisibleSteps(b, sweep.factors.front().function, sweep.visibility,
+                          at(firstRow, 0), config.shape);
 }
 
 void TileSweep::forEachBlock(function_ref<void()> body) {
   int64_t numRows = config.shape.row, numColumns = config.shape.column;
-  Steps visible =
-      findVisibleSteps(b, sweep.factors.front().function, sweep.visibility,
-                       at(firstRow, 0), config.shape);
+  Steps visible = findSteps();
   SmallVector<Expr> start = at(visible.first * numColumns, 0);
   Expr numSteps = ceilDiv(sweep.columns, numColumns);
   int64_t numStages = b.getBounds().isAtMost(numSteps, 1) ? 1 : 2;
 
   for (const Sweep::Factor &factor : sweep.factors) {
+    if (factor.depth > getMaxRowLength(sweep.operandType))
+      continue;
     int64_t depth = getSide(factor.depth);
     lhs.emplace_back(b, factor.lhs, TileArguments{2, 3}, Coord{numRows, depth},
                      at(firstRow, 0), kRowAxis, /*numStages=*/1);
@@ -230,9 +156,9 @@ void TileSweep::forEachBlock(function_ref<void()> body) {
   }
   SmallVector<StagedOperand *> streamed(llvm::make_pointer_range(rhs));
   if (!sweep.value.empty())
-    streamed.push_back(&values.emplace(b, sweep.value, TileArguments{2, 3},
-                                       Coord{numColumns, getSide(sweep.width)},
-                                       start, kRowAxis, numStages));
+    streamed.push_back(&values.emplace(
+        b, sweep.value, TileArguments{2, 3}, Coord{numColumns, sliceWidth},
+        at(start[2], slice * sliceWidth), kRowAxis, numStages));
   SmallVector<Value> allocations;
   for (StagedOperand &operand : lhs) {
     operand.start(0);
@@ -243,9 +169,9 @@ void TileSweep::forEachBlock(function_ref<void()> body) {
     allocations.push_back(operand->getShared());
 
   SmallVector<Value> initial;
-  if (sweep.attention)
+  if (sweep.isAttention())
     initial = {fill(-INFINITY, 1), fill(0, 1)};
-  initial.push_back(fill(0, getSide(sweep.width)));
+  initial.push_back(fill(0, sliceWidth));
   auto runStep = [&](const Expr &step, Value number, ValueRange before) {
     firstColumn = (visible.first + step) * numColumns;
     stage = number;
@@ -257,13 +183,38 @@ void TileSweep::forEachBlock(function_ref<void()> body) {
   FreeOp::create(b, allocations);
 }
 
+Value TileSweep::multiplyInPieces(const Sweep::Factor &factor) {
+  int64_t piece = kPieceBytes / getElementBytes(sweep.operandType);
+  StagedOperand left(b, factor.lhs, {2, 3}, {config.shape.row, piece},
+                     at(firstRow, 0), kColumnAxis, kPieceStages);
+  StagedOperand right(b, factor.rhs, {3, 2}, {piece, config.shape.column},
+                      at(firstColumn, 0), kRowAxis, kPieceStages);
+  auto addPiece = [&](const Expr &, Value number, ValueRange before) {
+    return SmallVector<Value>{addProduct(b, {left.getShared(), number},
+                                         {right.getShared(), number}, piece,
+                                         before[0])};
+  };
+  Value product =
+      buildPipeline(b, {&left, &right}, ceilDiv(factor.depth, piece),
+                    fill(0, config.shape.column), addPiece)[0];
+  FreeOp::create(b, ValueRange{left.getShared(), right.getShared()});
+  return product;
+}
+
 void TileSweep::multiply() {
   dots.clear();
+  if (lhs.empty())
+    return dots.push_back(multiplyInPieces(sweep.factors.front()));
   for (auto [factor, left, right] : llvm::zip_equal(sweep.factors, lhs, rhs))
     dots.push_back(addProduct(b,
                               {left.getShared(), b.constant(0, b.getI32Type())},
                               {right.getShared(), stage}, factor.depth,
                               fill(0, config.shape.column)));
+}
+
+void TileSweep::addWeightedValues() {
+  state.back() =
+      addWeighted(b, weights, {values->getShared(), stage}, state.back());
 }
 
 Value TileSweep::weigh(function_ref<Value(ArrayRef<Value>)> combine,
@@ -276,33 +227,47 @@ Value TileSweep::weigh(function_ref<Value(ArrayRef<Value>)> combine,
   weights = combine(factors);
   if (!greatest)
     return {};
+  weights = hide(weights);
   return apply<arith::MaximumFOp>(
       greatest, reduce(arith::AtomicRMWKind::maximumf, weights));
 }
 
+/// The rounding of the product matters only for weights too small to count.
+Value TileSweep::exp(Value value) {
+  return apply<math::Exp2Op>(apply<arith::MulFOp>(
+      value, b.constant(llvm::numbers::log2e, b.getF32Type())));
+}
+
+Value TileSweep::multiplyAdd(Value lhs, Value rhs, Value addend) {
+  return apply<math::FmaOp>(lhs, rhs, addend);
+}
+
 void TileSweep::storeStatistics(Region &region) {
+  // All slices agree, and the first stores.
+  Expr numRows = b.getExtents(region)[2] * (1 - min(slice, 1));
   Window rows(b, {{config.shape.row, 1}, config.layout});
   rows.bindIndices(region,
-                   {batch, head, rows.open(kRowAxis, firstRow, sweep.rows)});
+                   {batch, head, rows.open(kRowAxis, firstRow, numRows)});
   rows.bind(region.getArgument(3), getStatistics().greatest);
   rows.evaluate(region, getStatistics().total);
 }
 
-static Config configure(BlockBuilder &b, kernel::AttentionOp op) {
-  Type element = op.getOperandType();
-  int64_t longest = getSide(std::max(op.getHeadSize(), op.getValueSize()));
+SweepConfig tile::configureAttention(BlockBuilder &b, const Sweep &sweep,
+                                     int64_t likelyQueries) {
+  Type element = sweep.operandType;
+  int64_t longest = getSide(std::max(sweep.factors.front().depth, sweep.width));
   int64_t rowBytes = longest * getElementBytes(element);
   bool onTensorCores = DotOp::usesTensorCores(element);
-  int64_t numQueries = roundUpSide(b.estimate(op.getQueries()), kRowsPerWarp,
+  int64_t numQueries = roundUpSide(likelyQueries, kRowsPerWarp,
                                    longest > 64 && !onTensorCores ? 32 : 64);
   // With the few queries of decoding, the warps share out the columns instead.
   bool splitsColumns = onTensorCores && numQueries == kRowsPerWarp &&
-                       b.estimate(op.getKeys()) > 32;
+                       b.estimate(sweep.columns) > 32;
   // A warpgroup keeps no keys or values in registers.
   bool isWarpgroup = b.hasWarpgroups() && numQueries == WarpgroupDotOp::kRows;
   int64_t longestFor64Keys = splitsColumns || isWarpgroup ? 256 : 128;
   int64_t numKeys =
-      roundUpSide(b.estimate(op.getKeys()), onTensorCores ? 16 : 32,
+      roundUpSide(b.estimate(sweep.columns), onTensorCores ? 16 : 32,
                   onTensorCores && rowBytes <= longestFor64Keys ? 64 : 32);
   return {{numQueries, numKeys},
           splitsColumns ? LayoutAttr::get(b.getContext(), DotOp::kMmaLanes,
@@ -312,7 +277,9 @@ static Config configure(BlockBuilder &b, kernel::AttentionOp op) {
 }
 
 void tile::buildAttention(BlockBuilder &b, kernel::AttentionOp op) {
-  TileSweep(b, Sweep(op), configure(b, op)).build();
+  Sweep sweep(op);
+  TileSweep(b, sweep, configureAttention(b, sweep, b.estimate(sweep.rows)))
+      .build();
 }
 
 void tile::buildChain(BlockBuilder &b, kernel::ChainOp op) {

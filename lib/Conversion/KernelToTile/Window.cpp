@@ -20,7 +20,7 @@ using Predicate = arith::CmpIPredicate;
 Window::Window(BlockBuilder &b, const Tiling &tiling, Region &region,
                TileArguments arguments, ArrayRef<Expr> origin)
     : Window(b, tiling) {
-  SmallVector<Expr> extents = kernel::getIndexExtents(region);
+  SmallVector<Expr> extents = b.getExtents(region);
   SmallVector<Expr> point(origin);
   for (auto [axis, at] : llvm::enumerate(arguments))
     point[at] = open(axis, origin[at], extents[at]);

@@ -13,6 +13,8 @@ add_partita_library(PartitaKernelToVector
   Map.cpp
   Matmul.cpp
   Operand.cpp
+  PageProducts.cpp
+  PagedSweep.cpp
   Product.cpp
   QuantizedProduct.cpp
   Recurrence.cpp
@@ -20,6 +22,7 @@ add_partita_library(PartitaKernelToVector
   Rows.cpp
   Sort.cpp
   Sweep.cpp
+  VectorSweep.cpp
   LINK_LIBS
   MLIRFuncDialect
   MLIRLLVMDialect

@@ -43,6 +43,7 @@ static void lowerMember(KernelBuilder &b, Block &member, bool hasFewRows) {
     b.bindUniform(uniform, lowerUniform(b, uniform));
   llvm::TypeSwitch<Operation *>(&member.back())
       .Case([&](kernel::MapOp op) { lowerMap(b, op); })
+      .Case([&](kernel::PagedAttentionOp op) { lowerPagedAttention(b, op); })
       .Case([&](kernel::ChainOp op) { lowerChain(b, op); })
       .Case([&](kernel::SortOp op) { lowerSort(b, op); })
       .Case([&](kernel::RecurrenceOp op) { lowerRecurrence(b, op); })

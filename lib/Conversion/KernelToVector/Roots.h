@@ -9,6 +9,7 @@
 #define PARTITA_LIB_CONVERSION_KERNELTOVECTOR_ROOTS_H
 
 #include "Conversion/KernelToVector/KernelBuilder.h"
+#include "Dialect/Kernel/IR/PagedOps.h"
 
 namespace mlir::partita::host {
 
@@ -24,6 +25,7 @@ void lowerMap(KernelBuilder &b, kernel::MapOp op);
 void lowerRows(KernelBuilder &b, kernel::RowsOp op);
 void lowerMatmul(KernelBuilder &b, kernel::MatmulOp op, bool hasFewRows);
 void lowerAttention(KernelBuilder &b, kernel::AttentionOp op, bool hasFewRows);
+void lowerPagedAttention(KernelBuilder &b, kernel::PagedAttentionOp op);
 void lowerChain(KernelBuilder &b, kernel::ChainOp op);
 void lowerSort(KernelBuilder &b, kernel::SortOp op);
 void lowerRecurrence(KernelBuilder &b, kernel::RecurrenceOp op);

@@ -12,4 +12,5 @@ add_partita_library(PartitaToKernel
   GuardUpdates.cpp
   KernelBuilder.cpp
   OrderedRoots.cpp
+  PagedRoots.cpp
   LINK_LIBS PartitaTargetTransforms)

@@ -101,6 +101,14 @@ Value ElementEmitter::emit(Scope &scope, const Expr &expr, Value mask) {
                                  scope.builder.getIndexType(), value, operands);
 }
 
+Expr ElementEmitter::emitVariable(Scope &scope, Value tensor,
+                                  ArrayRef<Expr> index) {
+  Value element = emit(scope, tensor, index);
+  variables.push_back(arith::IndexCastOp::create(
+      scope.builder, root->getLoc(), scope.builder.getIndexType(), element));
+  return space.addData();
+}
+
 Value ElementEmitter::getBuffer(Value tensor) {
   // A reshape of a tensor in memory is that same memory.
   while (auto reshape = tensor.getDefiningOp<ReshapeOp>())

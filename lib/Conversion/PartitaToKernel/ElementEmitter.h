@@ -54,6 +54,9 @@ public:
   /// The value of an expression, as an `index`.
   Value emit(Scope &scope, const Expr &expr, Value mask = {});
 
+  /// Gives a variable that stands for an element of a tensor of integers.
+  Expr emitVariable(Scope &scope, Value tensor, ArrayRef<Expr> index);
+
   /// Evaluates the subscripts of a gather or a scatter into `indexed`, reports
   /// any that is out of range unless `isChecked`, and narrows `mask` to those
   /// that are not.

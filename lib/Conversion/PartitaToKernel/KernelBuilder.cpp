@@ -12,6 +12,7 @@
 #include "Conversion/PartitaToKernel/RootInterface.h"
 #include "Dialect/Kernel/IR/Symbols.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "partita/Dialect/Partita/IR/PagedOps.h"
 #include "partita/Dialect/Partita/IR/ScalarBuilder.h"
 #include "partita/Dialect/Partita/IR/TensorBuilder.h"
 #include "partita/Dialect/Partita/IR/Verification.h"
@@ -238,8 +239,8 @@ static void attachModels(MLIRContext *context) {
 void partita::registerKernelModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, PartitaDialect *) {
     attachModels<ArgsortOp, AttentionGradientOp, AttentionLogSumExpOp,
-                 AttentionOp, ConvolutionOp, MatmulOp, ScanOp, ScatterOp,
-                 TriangularSolveOp>(context);
+                 AttentionOp, ConvolutionOp, MatmulOp, PagedAttentionPartsOp,
+                 ScanOp, ScatterOp, TriangularSolveOp>(context);
   });
 }
 

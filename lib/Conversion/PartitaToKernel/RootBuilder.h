@@ -13,6 +13,8 @@
 
 namespace mlir::partita {
 
+class PagedAttentionPartsOp;
+
 /// Has a method for each kind of kernel.
 class RootBuilder {
 public:
@@ -36,6 +38,7 @@ public:
   void build(AttentionOp op);
   void build(AttentionLogSumExpOp op);
   void build(AttentionGradientOp op);
+  void build(PagedAttentionPartsOp op);
 
 private:
   void storeResults(Scope &scope, ArrayRef<Expr> index);

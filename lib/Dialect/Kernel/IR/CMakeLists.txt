@@ -3,6 +3,9 @@ partita_tablegen(KernelOps.td
   KernelDialect.cpp.inc "-gen-dialect-defs -dialect=kernel"
   KernelOps.h.inc -gen-op-decls
   KernelOps.cpp.inc -gen-op-defs)
+partita_tablegen(PagedOps.td
+  PagedOps.h.inc -gen-op-decls
+  PagedOps.cpp.inc -gen-op-defs)
 
 add_partita_library(PartitaKernelDialect
   Access.cpp

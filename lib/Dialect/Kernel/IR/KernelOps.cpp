@@ -7,7 +7,9 @@
 
 #include "Dialect/Kernel/IR/Kernel.h"
 
+#include "Dialect/Kernel/IR/Access.h"
 #include "Dialect/Kernel/IR/KernelSyntax.h"
+#include "Dialect/Kernel/IR/PagedOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "partita/Dialect/Partita/IR/Directives.h"
@@ -21,12 +23,15 @@ using namespace mlir::partita::kernel;
 
 #define GET_OP_CLASSES
 #include "Dialect/Kernel/IR/KernelOps.cpp.inc"
+#define GET_OP_CLASSES
+#include "Dialect/Kernel/IR/PagedOps.cpp.inc"
 
 void KernelDialect::initialize() {
   addOperations<
 #define GET_OP_LIST
 #include "Dialect/Kernel/IR/KernelOps.cpp.inc"
       >();
+  addOperations<PagedAttentionOp>();
 }
 
 //===----------------------------------------------------------------------===//
@@ -38,8 +43,10 @@ Value kernel::getYieldedValue(Region &region) {
 }
 
 static bool isStatistics(Region &region) {
-  auto attention = dyn_cast<AttentionOp>(region.getParentOp());
-  return attention && &region == &attention.getStatistics();
+  return TypeSwitch<Operation *, bool>(region.getParentOp())
+      .Case<AttentionOp, PagedAttentionOp>(
+          [&](auto op) { return &region == &op.getStatistics(); })
+      .Default(false);
 }
 
 SmallVector<Expr> kernel::getIndexExtents(Region &region) {
@@ -62,10 +69,13 @@ SmallVector<Expr> kernel::getIndexExtents(Region &region) {
     return pick({0, 1, 2, 2});
   if (isa<MatmulOp>(op))
     return pick(matmul[region.getRegionNumber()]);
-  if (isStatistics(region))
-    return pick({0, 1, 2});
-  if (isa<AttentionOp>(op))
-    return pick(attention[region.getRegionNumber()]);
+  if (auto paged = dyn_cast<PagedAttentionOp>(op);
+      paged && &region == &paged.getCount())
+    return {extents[0]};
+  if (isa<AttentionOp, PagedAttentionOp>(op))
+    return region.getRegionNumber() < std::size(attention)
+               ? pick(attention[region.getRegionNumber()])
+               : pick({0, 1, 2});
   if (isa<ChainOp>(op))
     return pick(chain[region.getRegionNumber()]);
   return SmallVector<Expr>(extents);
@@ -102,7 +112,7 @@ static LogicalResult verifyRegion(Region &region, StringRef name, Type argument,
   if (result && (!yielded || yielded.getType() != result))
     return op->emitOpError() << name << " must yield " << result;
   if (result && !region.getOps<StoreOp>().empty() &&
-      isa<MatmulOp, AttentionOp, ChainOp>(op))
+      isa<MatmulOp, AttentionOp, PagedAttentionOp, ChainOp>(op))
     return op->emitOpError() << name << " may not store";
   return success();
 }
@@ -126,8 +136,8 @@ static FailureOr<Type> verifyOperandType(Operation *op, ArrayRef<Expr> extents,
 /// Checks that `block` is uniform ops and then one root other than a group.
 static LogicalResult verifyMember(Block &block) {
   if (block.empty() ||
-      !isa<MapOp, RowsOp, MatmulOp, AttentionOp, ChainOp, SortOp, RecurrenceOp>(
-          block.back()) ||
+      !isa<MapOp, RowsOp, MatmulOp, AttentionOp, PagedAttentionOp, ChainOp,
+           SortOp, RecurrenceOp>(block.back()) ||
       !llvm::all_of(llvm::drop_end(block), llvm::IsaPred<UniformOp>))
     return block.getParentOp()->emitOpError(
         "must hold one map, rows, matmul, attention, chain, sort or recurrence "
@@ -214,23 +224,42 @@ LogicalResult MatmulOp::verifyRegions() {
                                      getAccumulatorType(*type), {})));
 }
 
-LogicalResult AttentionOp::verifyRegions() {
-  FailureOr<Type> type = verifyOperandType(*this, getExtents(), 6);
+template <typename OpTy>
+static LogicalResult verifyAttention(OpTy op) {
+  ArrayRef<Expr> extents = op.getExtents();
+  FailureOr<Type> type = verifyOperandType(op, extents, 6);
   if (failed(type))
     return failure();
-  if (!getExtents()[4].getConstant() || !getExtents()[5].getConstant())
-    return emitOpError("needs a constant head size and value size");
-  if (!hasValues() && getValueSize() != 1)
-    return emitOpError("needs a value size of 1 if it has no values");
+  if (!extents[4].getConstant() || !extents[5].getConstant())
+    return op.emitOpError("needs a constant head size and value size");
+  bool hasValues = !op.getValue().empty();
+  if (!hasValues && op.getValueSize() != 1)
+    return op.emitOpError("needs a value size of 1 if it has no values");
   Type wide = getAccumulatorType(*type);
   return failure(
-      failed(verifyRegion(getQuery(), "query", {}, *type)) ||
-      failed(verifyRegion(getKey(), "key", {}, *type)) ||
-      (hasValues() && failed(verifyRegion(getValue(), "value", {}, *type))) ||
-      failed(verifyRegion(getScore(), "score", wide, wide)) ||
-      failed(verifyRegion(getEpilogue(), "epilogue", wide, {})) ||
-      (!getStatistics().empty() &&
-       failed(verifyRegion(getStatistics(), "statistics", wide, {}))));
+      failed(verifyRegion(op.getQuery(), "query", {}, *type)) ||
+      failed(verifyRegion(op.getKey(), "key", {}, *type)) ||
+      (hasValues && failed(verifyRegion(op.getValue(), "value", {}, *type))) ||
+      failed(verifyRegion(op.getScore(), "score", wide, wide)) ||
+      failed(verifyRegion(op.getEpilogue(), "epilogue", wide, {})) ||
+      (!op.getStatistics().empty() &&
+       failed(verifyRegion(op.getStatistics(), "statistics", wide, {}))));
+}
+
+LogicalResult AttentionOp::verifyRegions() { return verifyAttention(*this); }
+
+LogicalResult PagedAttentionOp::verifyRegions() {
+  Type index = IndexType::get(getContext());
+  if (failed(verifyAttention(*this)) ||
+      failed(verifyRegion(getCount(), "count", {}, index)) ||
+      failed(verifyRegion(getFirst(), "first", {}, index)) ||
+      failed(verifyRegion(getEnd(), "end", {}, index)))
+    return failure();
+  if (!matchPlainLoad(getKey()) || !matchPlainLoad(getValue()))
+    return emitOpError("needs keys and values that are loads without a mask");
+  if (!getScore().getOps<LoadOp>().empty())
+    return emitOpError("score may not load");
+  return success();
 }
 
 LogicalResult ChainOp::verifyRegions() {

@@ -11,6 +11,7 @@ add_partita_library(PartitaDialect
   IndexSpace.cpp
   Interfaces.cpp
   LayerOps.cpp
+  PagedOps.cpp
   PartitaAttrs.cpp
   QuantizedOps.cpp
   RandomOps.cpp

@@ -12,6 +12,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "partita/Dialect/Partita/IR/PagedOps.h"
 #include "partita/Dialect/Place/IR/Place.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -72,6 +73,7 @@ void PartitaDialect::initialize() {
   addGeluOps();
   addSolveOps();
   addRandomOps();
+  addPagedOps(*this);
 }
 
 LogicalResult

@@ -1,0 +1,229 @@
+"""Attention over a cache of pages, on ragged steps."""
+
+import dataclasses
+import random
+import subprocess
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from partita.native.library import find_tool
+
+NAMES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
+TOLERANCES = {torch.float16: 3e-3, torch.bfloat16: 2e-2, torch.float32: 2e-5, torch.float64: 1e-12}
+DECODING = ((0, 1), (37, 1), (300, 1))
+MIXED = ((130, 1), (0, 37), (61, 3), (150, 21))
+
+
+@dataclasses.dataclass(frozen=True)
+class Layer:
+    dtype: torch.dtype = torch.float32
+    heads: int = 6
+    key_heads: int = 2
+    head_size: int = 16
+    value_size: int = 16
+    page_tokens: int = 32
+    is_latent: bool = False
+    has_sinks: bool = False
+    window: int | None = None
+    chunk: int | None = None
+    soft_cap: float | None = None
+
+    @property
+    def scale(self):
+        return 1.5 / self.head_size**0.5
+
+
+def sample_step(layer, runs, padding):
+    """The inputs for runs of (past, length). Every place that holds no token has NaN."""
+    size = layer.page_tokens
+    counts = [-(-(past + length) // size) for past, length in runs]
+    free = torch.randperm(sum(counts) + 1).tolist()
+    inputs = {"query": torch.randn(sum(n for _, n in runs) + padding, layer.heads, layer.head_size)}
+    pages = {"keys": layer.head_size} | ({} if layer.is_latent else {"values": layer.value_size})
+    for name, columns in pages.items():
+        inputs[name] = torch.full((len(free), layer.key_heads, size, columns), torch.nan)
+    table = torch.full((len(runs) + bool(padding), max(counts) + 1), free.pop())
+    fields, owners = [], []
+    for run, ((past, length), count) in enumerate(zip(runs, counts, strict=True)):
+        table[run, :count] = torch.tensor([free.pop() for _ in range(count)])
+        if min(past, runs[0][0]) >= size:
+            table[run, 0] = table[0, 0]
+        places = torch.arange(past + length)
+        for name, columns in pages.items():
+            rows = torch.randn(past + length, layer.key_heads, columns)
+            inputs[name][table[run, places // size], :, places % size] = rows
+        fields.append([len(owners), length, past, -1, -1])
+        owners += [run] * length
+    fields += [[len(owners), 0, 0, -1, -1]] * bool(padding)
+
+    inputs = {name: tensor.to(layer.dtype) for name, tensor in inputs.items()}
+    for name, integers in {"runs": fields, "table": table, "owners": owners + [0] * padding}.items():
+        inputs[name] = torch.as_tensor(integers).int()
+    if layer.has_sinks:
+        inputs["sinks"] = 3 * torch.randn(layer.heads)
+    return inputs
+
+
+def attend(layer, inputs):
+    query, keys = inputs["query"].double(), inputs["keys"]
+    values = inputs.get("values", keys)[..., : layer.value_size]
+    result = query.new_zeros(len(query), layer.heads, layer.value_size)
+    for (start, length, past, *_), pages in zip(inputs["runs"].tolist(), inputs["table"], strict=True):
+        key, own = torch.arange(past + length), torch.arange(past, past + length)[:, None]
+        k, v = (
+            cache[pages[key // layer.page_tokens], :, key % layer.page_tokens]
+            .repeat_interleave(layer.heads // layer.key_heads, 1)
+            .double()
+            for cache in (keys, values)
+        )
+        scores = torch.einsum("thd,jhd->htj", query[start : start + length], k) * layer.scale
+        if layer.soft_cap:
+            scores = layer.soft_cap * torch.tanh(scores / layer.soft_cap)
+        is_seen = key <= own
+        if layer.window:
+            is_seen &= key > own - layer.window
+        if layer.chunk:
+            is_seen &= key // layer.chunk == own // layer.chunk
+        scores = scores.masked_fill(~is_seen, -torch.inf)
+        if layer.has_sinks:
+            sinks = inputs["sinks"].double()[:, None, None].expand(-1, length, 1)
+            scores = torch.cat([scores, sinks], -1)
+        weights = scores.softmax(-1)[..., : past + length]
+        result[start : start + length] = torch.einsum("htj,jhe->the", weights, v)
+    return result
+
+
+def write_function(name, layer, inputs):
+    """A step of one token has fixed sizes, as the engine's does."""
+    is_single = len(inputs["query"]) == 1
+    tokens, runs, longest = (1, 1, 1) if is_single else ("tokens", "runs", "longest")
+
+    def write_type(sizes, element):
+        shape = "".join("?x" if isinstance(size, str) else f"{size}x" for size in sizes)
+        symbols = ", ".join(size for size in sizes if isinstance(size, str))
+        return f"tensor<{shape}{element}{symbols and f', #partita.sizes<{symbols}>'}>"
+
+    leading = {"query": [tokens], "runs": [runs], "table": [runs, "pages"], "owners": [tokens]}
+    types = {}
+    for operand, tensor in inputs.items():
+        sizes = leading.get(operand, [])
+        sizes = [*sizes, *tensor.shape[len(sizes) :]]
+        types[operand] = write_type(sizes, NAMES.get(tensor.dtype, "i32"))
+    result = write_type([tokens, layer.heads, layer.value_size], NAMES[layer.dtype])
+    attributes = {"window": layer.window, "chunk": layer.chunk, "soft_cap": layer.soft_cap}
+    attributes["value_size"] = layer.is_latent and layer.value_size
+    symbols = [size for size in (tokens, runs, longest, "pages") if isinstance(size, str)]
+    return f"""
+func.func @{name}({", ".join(f"%{operand}: {type}" for operand, type in types.items())})
+    -> {result} attributes {{
+    partita.symbols = #partita.symbols<{", ".join(f"{s} in [1, 4096]" for s in symbols)}>}} {{
+  %result = partita.paged_attention %query, %keys {"" if layer.is_latent else ", %values"}
+      runs %runs table %table owners %owners {"sinks %sinks" if layer.has_sinks else ""}
+      longest({longest}) scale {layer.scale:.17e}
+      {{{", ".join(f"{key} = {value}" for key, value in attributes.items() if value)}}}
+      : ({", ".join(types.values())}) -> {result}
+  return %result : {result}
+}}"""
+
+
+@pytest.fixture
+def check(tmp_path):
+    """Runs cases of (layer, runs, tokens of padding) as one program."""
+
+    def run(target, cases, *flags):
+        torch.manual_seed(0)
+        steps = [sample_step(*case) for case in cases]
+        command = [find_tool("partita-run"), "steps.mlir", f"--target={target}", *flags]
+        functions = []
+        for number, ((layer, runs, _), inputs) in enumerate(zip(cases, steps, strict=True)):
+            functions.append(write_function(f"step{number}", layer, inputs))
+            save_file(inputs, tmp_path / f"in{number}.safetensors")
+            command += [f"--function=step{number}", f"--output=out{number}.safetensors"]
+            command += [f"--input=in{number}.safetensors:{name}" for name in inputs]
+            if len(inputs["query"]) > 1:
+                command.append(f"--symbol=longest={max(length for _, length in runs)}")
+        (tmp_path / "steps.mlir").write_text("".join(functions))
+        subprocess.run(command, cwd=tmp_path, check=True)
+
+        for number, (case, inputs) in enumerate(zip(cases, steps, strict=True)):
+            (result,) = load_file(tmp_path / f"out{number}.safetensors").values()
+            tolerance = TOLERANCES[case[0].dtype]
+            torch.testing.assert_close(
+                result.double(),
+                attend(case[0], inputs),
+                atol=tolerance,
+                rtol=tolerance,
+                msg=lambda message, case=case: f"{case}: {message}",
+            )
+
+    return run
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_steps(check, target, dtype):
+    layer = Layer(dtype, head_size=64, value_size=64)
+    check(target, [(layer, MIXED, 2), (layer, DECODING, 1), (layer, [(600, 1)], 0)])
+
+
+def test_kinds_of_layer(check, target):
+    windowed = Layer(torch.float16, value_size=24, has_sinks=True, window=40)
+    chunked = Layer(heads=2, head_size=20, page_tokens=5, chunk=48, soft_cap=2.0)
+    check(target, [(windowed, MIXED, 1), (chunked, MIXED, 0)])
+
+
+def test_a_latent(check, target):
+    latent = Layer(torch.bfloat16, 10, 1, head_size=576, value_size=512, is_latent=True)
+    check(target, [(latent, [(70, 1), (3, 4)], 1)])
+
+
+def test_doubles(check, target):
+    """On a GPU, this is the decomposition."""
+    layer = Layer(torch.float64, value_size=8, has_sinks=True, window=9, chunk=64, soft_cap=2.0)
+    check(target, [(layer, [(60, 7), (33, 1)], 2)])
+
+
+def test_split_heads(check):
+    cases = [(Layer(has_sinks=True), MIXED, 1), (Layer(key_heads=1, is_latent=True), [(40, 1)], 0)]
+    check("host", cases, "--tensor-parallel=2")
+
+
+@pytest.mark.usefixtures("avx2_cpu")
+def test_on_avx2(check):
+    layer = Layer(torch.bfloat16, heads=8, head_size=44, value_size=44)
+    check("host", [(layer, MIXED, 1)], "--chip=x86-64-v3")
+
+
+def test_on_warpgroups(check, gpu_target, monkeypatch):
+    monkeypatch.setenv("PARTITA_SIM_CHIP", "sm_90")
+    check(gpu_target, [(Layer(torch.bfloat16, head_size=64, value_size=64), MIXED, 1)])
+
+
+def sample_case(seed):
+    choose = random.Random(seed).choice
+    key_heads, head_size = choose([1, 2, 3]), choose([1, 7, 16, 34, 64, 80, 136, 256, 320])
+    is_latent = choose([False, False, True])
+    layer = Layer(
+        dtype=choose([torch.float16, torch.bfloat16, torch.bfloat16, torch.float32]),
+        heads=key_heads * choose([1, 2, 3, 5, 8, 18]),
+        key_heads=key_heads,
+        head_size=head_size,
+        value_size=choose([head_size, (head_size + 1) // 2, head_size if is_latent else 264]),
+        page_tokens=choose([1, 6, 16, 32, 32, 100, 256]),
+        is_latent=is_latent,
+        has_sinks=choose([False, True]),
+        window=choose([None, None, 1, 13, 200]),
+        chunk=choose([None, None, 5, 192]),
+        soft_cap=choose([None, 3.0]),
+    )
+    longest = choose([1, 1, 4, 45])
+    runs = [(choose(range(choose([1, 70, 600]))), choose([1, longest])) for _ in range(choose([1, 3]))]
+    return layer, runs, choose([0, 0, 3])
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(1, 30))]
+)
+def test_random_steps(check, target, seed):
+    check(target, [sample_case(2 * seed), sample_case(2 * seed + 1)])
