@@ -44,6 +44,10 @@ typedef enum PartitaErrorCode {
   PartitaErrorProcessGroup,
   /// The program is of another format version; see partitaOriginRead.
   PartitaErrorFormatVersion,
+  /// A request can never fit in its engine's context.
+  PartitaErrorTooLong,
+  /// As many requests are waiting as their engine allows.
+  PartitaErrorQueueFull,
 } PartitaErrorCode;
 
 PARTITA_RUNTIME_API PartitaErrorCode

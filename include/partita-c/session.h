@@ -40,6 +40,12 @@ PARTITA_RUNTIME_API PartitaError *
 partitaParametersSet(PartitaParameters *parameters, const char *name,
                      const PartitaTensor *tensor);
 
+/// Writes the weights that a program needs, all of which must be in host
+/// memory, to a new safetensors file. It fails if `path` exists.
+PARTITA_RUNTIME_API PartitaError *
+partitaParametersSave(PartitaParameters *parameters,
+                      const PartitaProgram *program, const char *path);
+
 //===----------------------------------------------------------------------===//
 // Sessions
 //===----------------------------------------------------------------------===//

@@ -17,12 +17,16 @@ namespace partita::runtime {
 
 ArenaPool::Lease::Lease(ArenaPool &pool) : pool(pool) {
   std::lock_guard lock(pool.mutex);
-  auto idle = std::ranges::find(pool.sets, false, &Set::isLeased);
-  set = idle != pool.sets.end()
-            ? &*idle
-            : &pool.sets.emplace_back(
-                  Set{.fence = pool.devices.getPlatform().createFence()});
+  // A thread keeps to its set, since graphs are keyed by the addresses.
+  for (Set &other : pool.sets)
+    if (!other.isLeased &&
+        (!set || other.lastUser == std::this_thread::get_id()))
+      set = &other;
+  if (!set)
+    set = &pool.sets.emplace_back(
+        Set{.fence = pool.devices.getPlatform().createFence()});
   set->isLeased = true;
+  set->lastUser = std::this_thread::get_id();
   hasSiblings = pool.sets.size() > 1;
 }
 

@@ -12,6 +12,7 @@
 #include "Runtime/Platform.h"
 
 #include <list>
+#include <thread>
 
 namespace partita::runtime {
 
@@ -27,6 +28,7 @@ class ArenaPool {
     std::vector<Arena> arenas;
     std::unique_ptr<Fence> fence;
     bool isLeased = false;
+    std::thread::id lastUser;
   };
 
 public:
@@ -49,7 +51,7 @@ public:
     void trimIdle(uint32_t device, int64_t room);
 
     ArenaPool &pool;
-    Set *set;
+    Set *set = nullptr;
     bool hasSiblings;
   };
 

@@ -75,4 +75,5 @@ target_link_options(PartitaRuntime PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map
   LINKER:--gc-sections,-z,nodelete)
 
+add_subdirectory(Engine)
 add_subdirectory(Session)

@@ -12,6 +12,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <thread>
 #include <utility>
 
 namespace partita::runtime {
@@ -48,6 +49,7 @@ struct Executable::Frame {
   CallReport report;
   std::optional<Cancellation> cancellation;
   bool leased = false;
+  std::thread::id lastUser;
 
   /// By device.
   std::vector<Memory> statusWords;
@@ -76,7 +78,8 @@ Executable::Executable(std::shared_ptr<const Program> program,
       devices(this->parameters->getDevices()),
       timed(options.trace && devices.getPlatform().hasClock()),
       constants(function.blockCount),
-      weights(*this->parameters, function, countsGlobals) {
+      weights(*this->parameters, function, countsGlobals),
+      totals(function.getDeviceCount()) {
   devices.checkFits(*this->program->format, function);
   if (options.processGroup)
     processGroup = *options.processGroup;
@@ -102,15 +105,20 @@ Executable::~Executable() = default;
 
 Executable::FrameLease Executable::leaseFrame(bool isForCaptures) {
   std::lock_guard lock(mutex);
-  auto idle = std::ranges::find_if(frames, [&](auto &frame) {
-    return !frame->leased && frame->isForCaptures == isForCaptures;
-  });
-  Frame &frame = idle != frames.end()
-                     ? **idle
-                     : *frames.emplace_back(std::make_unique<Frame>(
-                           function, *driver, isForCaptures));
-  frame.leased = true;
-  return {&frame, {&mutex}};
+  // A thread keeps to its frame, as to its arenas, so that its graphs fit.
+  Frame *chosen = nullptr;
+  for (const std::unique_ptr<Frame> &frame : frames)
+    if (!frame->leased && frame->isForCaptures == isForCaptures &&
+        (!chosen || frame->lastUser == std::this_thread::get_id()))
+      chosen = frame.get();
+  if (!chosen)
+    chosen = frames
+                 .emplace_back(
+                     std::make_unique<Frame>(function, *driver, isForCaptures))
+                 .get();
+  chosen->leased = true;
+  chosen->lastUser = std::this_thread::get_id();
+  return {chosen, {&mutex}};
 }
 
 void Executable::equip(Frame &frame) {
@@ -196,7 +204,7 @@ void Executable::runPhase(Frame &frame, const Function::Phase &phase,
           function.buffers[function.statusBuffers[index]].format->message);
 }
 
-void Executable::runInSharedArenas(Frame &frame) {
+void Executable::runInSharedArenas(Frame &frame, Extent extent) {
   ArenaPool::Lease arenas(devices.getArenas());
   std::pair state(&frame, arenas.getFence());
   Weights::Request request = frame.makeRequest();
@@ -212,7 +220,10 @@ void Executable::runInSharedArenas(Frame &frame) {
           device, bytes, spare == ArenaPool::unlimited ? spare : bytes + spare);
     }
     std::shared_ptr<const Binding> binding = weights.bind(request);
-    runPhase(frame, function.main, arenas.getFence());
+    if (extent == Extent::Whole)
+      runPhase(frame, function.main, arenas.getFence());
+    else
+      weights.getTenant().claim(frame.heldSizes);
   } catch (const Error &error) {
     // The caller will try something smaller, and may need the room for it.
     if (error.code == PartitaErrorOutOfMemory)
@@ -263,7 +274,7 @@ void Executable::checkReplays() {
 }
 
 void Executable::run(const PartitaCall &given,
-                     const std::atomic<bool> *interrupted) {
+                     const std::atomic<bool> *interrupted, Extent extent) {
   std::unique_ptr<Capture> capture = driver->findCapture(given);
   if (wasCaptured && !capture)
     checkReplays();
@@ -281,10 +292,18 @@ void Executable::run(const PartitaCall &given,
   if (capture)
     runCaptured(*frame, *capture);
   else
-    runInSharedArenas(*frame);
+    runInSharedArenas(*frame, extent);
+  if (extent == Extent::WeightsOnly)
+    return;
 
   std::lock_guard lock(mutex);
   lastReport = frame->report;
+  for (int32_t device : function.usedDevices)
+    for (size_t index = 0; int64_t &total : totals[device]) {
+      total = combine(static_cast<PartitaStatistic>(index), total,
+                      lastReport.statistics[device][index]);
+      ++index;
+    }
 }
 
 void Executable::inferShapes(const PartitaCall &call, int64_t *sizes) {
@@ -300,14 +319,31 @@ void Executable::inferShapes(const PartitaCall &call, int64_t *sizes) {
   }
 }
 
-int64_t Executable::getStatistic(int32_t device,
-                                 PartitaStatistic statistic) const {
-  std::lock_guard lock(mutex);
-  const std::vector<DeviceStatistics> &statistics = lastReport.statistics;
+static int64_t lookUp(std::span<const DeviceStatistics> statistics,
+                      int32_t device, PartitaStatistic statistic) {
   if (static_cast<size_t>(device) >= statistics.size() ||
       static_cast<size_t>(statistic) >= statistics[device].size())
     return 0;
   return statistics[device][statistic];
+}
+
+int64_t Executable::getStatistic(int32_t device,
+                                 PartitaStatistic statistic) const {
+  std::lock_guard lock(mutex);
+  return lookUp(lastReport.statistics, device, statistic);
+}
+
+int64_t Executable::getTotal(int32_t device, PartitaStatistic statistic) const {
+  std::lock_guard lock(mutex);
+  return lookUp(totals, device, statistic);
+}
+
+int64_t Executable::combine(PartitaStatistic statistic, int64_t lhs,
+                            int64_t rhs) {
+  bool isSize = statistic == PartitaStatisticWeightBytes ||
+                statistic == PartitaStatisticArenaBytes ||
+                statistic == PartitaStatisticPeakBytes;
+  return isSize ? std::max(lhs, rhs) : lhs + rhs;
 }
 
 std::string Executable::getFallbacks() const {

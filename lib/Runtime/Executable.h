@@ -16,6 +16,9 @@ namespace partita::runtime {
 /// Checks each call, gives it memory, and hands its steps to a driver.
 class Executable {
 public:
+  /// Whether a call runs, or only derives what it needs from the weights.
+  enum class Extent : uint8_t { Whole, WeightsOnly };
+
   /// Of the options, it reads those that do not describe the devices.
   /// Without `countsGlobals`, their owner claims their bytes itself.
   Executable(std::shared_ptr<const Program> program,
@@ -28,10 +31,15 @@ public:
   void inferShapes(const PartitaCall &call, int64_t *sizes);
   /// The call is cancelled if `interrupted` is set.
   void run(const PartitaCall &call,
-           const std::atomic<bool> *interrupted = nullptr);
+           const std::atomic<bool> *interrupted = nullptr,
+           Extent extent = Extent::Whole);
   void cancel() { cancellations.fetch_add(1, std::memory_order_relaxed); }
 
   int64_t getStatistic(int32_t device, PartitaStatistic statistic) const;
+  /// The same for all the calls that have succeeded, as `combine` joins them.
+  int64_t getTotal(int32_t device, PartitaStatistic statistic) const;
+  /// Adds two calls' counts, or takes the greater of their sizes.
+  static int64_t combine(PartitaStatistic statistic, int64_t lhs, int64_t rhs);
   std::string getFallbacks() const;
   std::string getDrawing() const;
   std::string getTrace() const;
@@ -46,7 +54,7 @@ private:
   void equip(Frame &frame);
   /// Checks the memory limits, and sizes the arenas.
   void budget(Frame &frame);
-  void runInSharedArenas(Frame &frame);
+  void runInSharedArenas(Frame &frame, Extent extent);
   void runCaptured(Frame &frame, const Capture &capture);
   void runPhase(Frame &frame, const Function::Phase &phase, Fence *fence,
                 const Capture *capture = nullptr);
@@ -71,6 +79,8 @@ private:
   mutable Mutex mutex;
   std::vector<std::unique_ptr<Frame>> frames;
   CallReport lastReport;
+  /// By device.
+  std::vector<DeviceStatistics> totals;
   /// The status words that the caller's graphs can set.
   std::map<int32_t *, const format::BufferT *> capturedStatuses;
 };

@@ -7,6 +7,7 @@
 
 #include "Runtime/Session/NamedWeights.h"
 
+#include "Runtime/MappedPages.h"
 #include "Runtime/Session/Part.h"
 #include "Runtime/Session/QuantizedWeights.h"
 
@@ -58,6 +59,53 @@ NamedWeights::Weight NamedWeights::get(const PartitaTensorInfo &info) {
     copies[name] = tensor.isAligned() ? tensor.bytes : tensor.clone().bytes;
   tensor.bytes = copies[name];
   return {std::move(tensor), PartitaMemoryHost};
+}
+
+static void writeNewFile(const std::string &path,
+                         std::span<const Bytes> pieces) {
+  constexpr int64_t chunkBytes = 16 << 20;
+  File file(std::fopen(path.c_str(), "wbxe"), std::fclose);
+  if (!file)
+    failFile(path, "create");
+  try {
+    for (const Bytes &piece : pieces)
+      readInPieces(piece.view.data(), std::ssize(piece.view), chunkBytes,
+                   piece.isMapped, [&](int64_t offset, int64_t size) {
+                     if (!std::fwrite(&piece.view[offset], size, 1, file.get()))
+                       failFile(path, "write");
+                   });
+    if (std::fclose(file.release()) != 0)
+      failFile(path, "write");
+  } catch (...) {
+    std::remove(path.c_str());
+    throw;
+  }
+}
+
+void NamedWeights::save(const Program &program, const std::string &path,
+                        bool isAllOnHost) {
+  std::map<std::string, Tensor> tensors;
+  auto add = [&](const PartitaTensorInfo &info) {
+    Weight weight = get(info);
+    if (weight.memory == PartitaMemoryDevice && !isAllOnHost)
+      failArgument("weight '", info.name,
+                   "' is on a GPU, so it cannot be saved");
+    weight.tensor.bytes.isMapped = weight.memory == PartitaMemoryMappedFile;
+    tensors.emplace(info.name, std::move(weight.tensor));
+  };
+  for (const auto &function : program.functions)
+    for (const PartitaTensorInfo &info : std::span(
+             function->signature.weights, function->signature.weightCount))
+      if (!info.isGlobal)
+        add(info);
+  for (const auto &global : program.format->globals)
+    if (global->from_weights)
+      add({.name = global->name.c_str(),
+           .shape = global->shape.data(),
+           .rank = static_cast<int32_t>(global->shape.size()),
+           .dtype = static_cast<PartitaDType>(global->dtype),
+           .splitDimension = -1});
+  writeNewFile(path, printSafetensors({tensors.begin(), tensors.end()}));
 }
 
 } // namespace partita::runtime

@@ -39,6 +39,9 @@ public:
   /// every time, so that all executables share what is derived from it.
   Weight get(const PartitaTensorInfo &info);
 
+  /// See partitaParametersSave.
+  void save(const Program &program, const std::string &path, bool isAllOnHost);
+
   /// Changes whenever `get` might give something else.
   uint64_t getGeneration() const { return generation; }
 

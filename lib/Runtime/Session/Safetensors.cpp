@@ -11,6 +11,7 @@
 #include "Runtime/Session/Suggestion.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace partita::runtime {
 using nlohmann::json;
@@ -119,10 +120,12 @@ Tensor Safetensors::get(const std::string &name) const {
 
 std::vector<Bytes>
 printSafetensors(const std::vector<std::pair<std::string, Tensor>> &tensors) {
-  // With the widest elements first, every tensor is aligned to its own.
+  // With the roundest sizes first, every tensor is aligned to its elements, and
+  // nearly all to a cache line, which kernels that read them in place want.
+  constexpr size_t alignment = 64;
   std::vector<std::pair<std::string, Tensor>> ordered = tensors;
-  std::ranges::sort(ordered, std::greater(), [](const auto &named) {
-    return named.second.getElementSize();
+  std::ranges::stable_sort(ordered, std::greater(), [=](const auto &named) {
+    return std::countr_zero(named.second.bytes.view.size() | alignment);
   });
   json header = json::object();
   std::vector<Bytes> pieces(1);
@@ -136,7 +139,7 @@ printSafetensors(const std::vector<std::pair<std::string, Tensor>> &tensors) {
     offset = end;
   }
   std::string text = header.dump();
-  text.append(-text.size() % sizeof(uint64_t), ' ');
+  text.append(-(sizeof(uint64_t) + text.size()) % alignment, ' ');
   uint64_t size = text.size();
   pieces.front() = Bytes::own(
       std::string(reinterpret_cast<char *>(&size), sizeof(size)) + text);

@@ -18,6 +18,11 @@ static std::span<const PartitaTensorInfo> getWeights(const Function &function) {
           static_cast<size_t>(function.signature.weightCount)};
 }
 
+static bool startsAsZeros(const format::GlobalT &global) {
+  return !global.from_weights &&
+         std::ranges::none_of(global.value, std::identity());
+}
+
 Session::Entry::Entry(const Session &session, const Function &function)
     : executable(session.program,
                  {.structSize = sizeof(PartitaExecutableOptions),
@@ -60,14 +65,14 @@ Session::Session(std::shared_ptr<const Program> program,
         devices, global->name, static_cast<PartitaDType>(global->dtype),
         global->shape, parts[global->name]));
   claimGlobals();
-  for (const auto &global : globals)
-    global->allocate();
+  for (size_t index = 0; index < globals.size(); ++index)
+    globals[index]->allocate(startsAsZeros(*format.globals[index]));
   reset();
 }
 
 void Session::claimGlobals() {
   // One block for each device holds all of its pieces.
-  std::vector<int64_t> bytes;
+  std::vector<int64_t> &bytes = globalBytes;
   for (const auto &global : globals) {
     for (const Variable::Piece &piece : global->getPieces()) {
       if (piece.info->device == PARTITA_OFFLOADED)
@@ -105,6 +110,8 @@ void Session::copyWeight(Variable &variable,
 void Session::initialize(Variable &global, const format::GlobalT &declared) {
   if (declared.from_weights)
     copyWeight(global, named.get(global.getInfo()));
+  else if (startsAsZeros(declared))
+    global.clear();
   else if (std::ssize(declared.value) <= dtypes[global.getInfo().dtype].size)
     global.fill(declared.value);
   else
@@ -142,7 +149,7 @@ Variable *Session::findVariable(const PartitaTensorInfo &part) {
     auto variable =
         std::make_unique<Variable>(parameters->getDevices(), part.name,
                                    part.dtype, weight.tensor.shape, all);
-    variable->allocate();
+    variable->allocate(/*isSparse=*/false);
     copyWeight(*variable, weight);
     writtenWeights[part.name] = std::move(variable);
   }
@@ -185,6 +192,38 @@ void Session::inferShapes(const char *function, const PartitaCall &call,
   entry.outputs.joinShapes(partSizes.data(), sizes);
 }
 
+void Session::runInParts(Entry &entry, const PartitaCall &call,
+                         Boundary &inputs, Boundary &outputs,
+                         Executable::Extent extent) {
+  const PartitaSignature &own = entry.executable.getFunction().signature;
+  entry.executable.run(
+      {.structSize = sizeof(PartitaCall),
+       .inputs = inputs.split(call.inputs, call.inputCount).data(),
+       .outputs = outputs.split(call.outputs, call.outputCount).data(),
+       .weights = entry.arguments.data(),
+       .symbols = call.symbols,
+       .streams = call.streams,
+       .inputCount = own.inputCount,
+       .outputCount = own.outputCount,
+       .weightCount = own.weightCount},
+      /*interrupted=*/nullptr, extent);
+  inputs.join();
+  outputs.join();
+}
+
+void Session::runBesideOthers(Entry &entry, const PartitaCall &call,
+                              Executable::Extent extent) {
+  {
+    std::lock_guard lock(callMutex);
+    bindWeights(entry);
+  }
+  const PartitaSignature &own = entry.executable.getFunction().signature;
+  bool sharesHostMemory = parameters->getDevices().sharesHostMemory();
+  Boundary inputs(own, Boundary::Side::Inputs, sharesHostMemory);
+  Boundary outputs(own, Boundary::Side::Outputs, sharesHostMemory);
+  runInParts(entry, call, inputs, outputs, extent);
+}
+
 void Session::run(const char *function, const PartitaCall &call) {
   if (call.weights && call.weightCount != 0)
     failArgument("a session's call takes no weights; give them to its "
@@ -192,20 +231,9 @@ void Session::run(const char *function, const PartitaCall &call) {
   Entry &entry = getEntry(function);
   const PartitaSignature &own = entry.executable.getFunction().signature;
   std::lock_guard lock(callMutex);
-  PartitaCall inParts = {
-      .structSize = sizeof(PartitaCall),
-      .inputs = entry.inputs.split(call.inputs, call.inputCount).data(),
-      .outputs = entry.outputs.split(call.outputs, call.outputCount).data(),
-      .symbols = call.symbols,
-      .streams = call.streams,
-      .inputCount = own.inputCount,
-      .outputCount = own.outputCount,
-      .weightCount = own.weightCount};
   bindWeights(entry);
-  inParts.weights = entry.arguments.data();
-  entry.executable.run(inParts);
-  entry.inputs.join();
-  entry.outputs.join();
+  runInParts(entry, call, entry.inputs, entry.outputs,
+             Executable::Extent::Whole);
   // Another function may have packed a weight that this one has changed.
   for (const PartitaTensorInfo &part : std::span(own.weights, own.weightCount))
     if (part.mutated && !part.isGlobal)
@@ -216,6 +244,11 @@ const PartitaTensorInfo *Session::getGlobal(int32_t index) const {
   return static_cast<size_t>(index) < globals.size()
              ? &globals[index]->getInfo()
              : nullptr;
+}
+
+int64_t Session::getGlobalBytes(int32_t device) const {
+  return static_cast<size_t>(device) < globalBytes.size() ? globalBytes[device]
+                                                          : 0;
 }
 
 Variable &Session::findGlobal(const std::string &name,

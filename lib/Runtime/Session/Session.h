@@ -41,9 +41,14 @@ public:
   void inferShapes(const char *function, const PartitaCall &call,
                    int64_t *sizes);
   void run(const char *function, const PartitaCall &call);
+  /// As `run`, but neither waits for other calls nor holds them up. None of
+  /// them may write a byte that another uses, and none may write to a weight.
+  void runBesideOthers(Entry &entry, const PartitaCall &call,
+                       Executable::Extent extent);
   void reset();
 
   const PartitaTensorInfo *getGlobal(int32_t index) const;
+  int64_t getGlobalBytes(int32_t device) const;
   void readGlobal(const std::string &name, const PartitaTensor &tensor);
   void writeGlobal(const std::string &name, const PartitaTensor &tensor);
 
@@ -55,6 +60,10 @@ private:
   /// Returns null for a weight that no function writes to.
   Variable *findVariable(const PartitaTensorInfo &part);
   void bindWeights(Entry &entry);
+  /// The entry's weights must be bound.
+  static void runInParts(Entry &entry, const PartitaCall &call,
+                         Boundary &inputs, Boundary &outputs,
+                         Executable::Extent extent);
   Variable &findGlobal(const std::string &name, const PartitaTensor &tensor);
 
   std::shared_ptr<const Program> program;
@@ -66,6 +75,8 @@ private:
   std::map<std::string, std::vector<const PartitaTensorInfo *>> parts;
   /// In the program's order.
   std::vector<std::unique_ptr<Variable>> globals;
+  /// By device.
+  std::vector<int64_t> globalBytes;
   std::optional<Parameters::Tenant> tenant;
 
   /// Held for a whole call, and guards the variables' contents.

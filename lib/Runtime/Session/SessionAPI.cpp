@@ -43,6 +43,17 @@ PartitaError *partitaParametersSet(PartitaParameters *parameters,
   });
 }
 
+PartitaError *partitaParametersSave(PartitaParameters *parameters,
+                                    const PartitaProgram *program,
+                                    const char *path) {
+  return guard([&] {
+    Parameters &owner = *require(parameters, "parameters").parameters;
+    NamedWeights::of(owner).save(*require(program, "program").program,
+                                 &require(path, "path"),
+                                 owner.getDevices().sharesHostMemory());
+  });
+}
+
 PartitaError *partitaSessionCreate(const PartitaProgram *program,
                                    PartitaParameters *parameters,
                                    const PartitaSessionOptions *options,

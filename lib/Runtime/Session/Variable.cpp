@@ -23,6 +23,22 @@ static auto isPiece(const PartitaTensorInfo &part) {
   };
 }
 
+/// Returns zeros whose pages become resident only as they are written.
+static Memory mapZeros(int64_t bytes) {
+  void *data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (data == MAP_FAILED)
+    fail(PartitaErrorOutOfMemory, "the host has no room for ", bytes, " bytes");
+  Memory memory(static_cast<char *>(data),
+                [bytes](char *start) { munmap(start, bytes); });
+  // A cache fills from its start, in two globals for each layer. A huge page
+  // there would be mostly waste.
+  int64_t head = std::min(bytes, 4 * hugePageSize);
+  madvise(data, head, MADV_NOHUGEPAGE);
+  preferHugePages(memory.get() + head, bytes - head);
+  return memory;
+}
+
 static bool isOnHost(const Variable::Piece &piece) {
   return piece.info->device == PARTITA_OFFLOADED;
 }
@@ -55,12 +71,30 @@ PartitaTensor Variable::getArgument(const PartitaTensorInfo &part) const {
           isOnHost(piece) ? PartitaMemoryHost : PartitaMemoryDevice};
 }
 
-void Variable::allocate() {
+void Variable::allocate(bool isSparse) {
+  bool isOurs = devices.sharesHostMemory() && !devices.hasAllocator();
   for (Piece &piece : pieces) {
     int64_t bytes = piece.part.getBytes();
-    piece.memory = isOnHost(piece)
-                       ? allocateHostMemory(bytes)
-                       : devices.allocate(piece.info->device, bytes);
+    piece.isMapped = isSparse && bytes > 0 && (isOurs || isOnHost(piece));
+    if (piece.isMapped)
+      piece.memory = mapZeros(bytes);
+    else if (isOnHost(piece))
+      piece.memory = allocateHostMemory(bytes);
+    else
+      piece.memory = devices.allocate(piece.info->device, bytes);
+  }
+}
+
+void Variable::clear() {
+  for (const Piece &piece : pieces) {
+    int64_t bytes = piece.part.getBytes();
+    if (piece.isMapped &&
+        madvise(piece.memory.get(), bytes, MADV_DONTNEED) == 0)
+      continue;
+    if (isOnHost(piece))
+      std::fill_n(piece.memory.get(), bytes, 0);
+    else
+      devices.clear(piece.info->device, piece.memory.get(), bytes);
   }
 }
 
@@ -75,13 +109,8 @@ void Variable::writePiece(const Piece &piece, const char *source) {
 void Variable::fill(std::span<const uint8_t> element) {
   for (const Piece &piece : pieces) {
     int64_t bytes = piece.part.getBytes();
-    if (element.empty() && !isOnHost(piece)) {
-      devices.clear(piece.info->device, piece.memory.get(), bytes);
-      continue;
-    }
     std::vector<char> repeated(bytes);
-    for (int64_t at = 0; !element.empty() && at < bytes;
-         at += std::ssize(element))
+    for (int64_t at = 0; at < bytes; at += std::ssize(element))
       std::ranges::copy(element, repeated.begin() + at);
     writePiece(piece, repeated.data());
   }

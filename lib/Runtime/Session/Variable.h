@@ -21,6 +21,7 @@ public:
     const PartitaTensorInfo *info;
     Part part;
     Memory memory;
+    bool isMapped = false;
   };
 
   /// `parts` may repeat. Without any, the tensor is kept in host memory.
@@ -35,8 +36,11 @@ public:
   /// Returns what a call passes for a part that the constructor was given.
   PartitaTensor getArgument(const PartitaTensorInfo &part) const;
 
-  void allocate();
-  /// Repeats one element; an empty one is zero.
+  /// In host memory, the parts of a sparse one that have not been written since
+  /// it was cleared take no room.
+  void allocate(bool isSparse);
+  void clear();
+  /// Repeats one element.
   void fill(std::span<const uint8_t> element);
   /// These two take the whole in host memory.
   void write(const char *whole);
