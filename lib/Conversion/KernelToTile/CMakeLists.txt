@@ -13,6 +13,7 @@ add_partita_library(PartitaKernelToTile
   Recurrence.cpp
   Rows.cpp
   Staging.cpp
+  StateScan.cpp
   Sweep.cpp
   Visibility.cpp
   Window.cpp

@@ -169,6 +169,7 @@ static void buildRoot(BlockBuilder &b, Operation *root,
                       const Strategy &strategy) {
   llvm::TypeSwitch<Operation *>(root)
       .Case([&](kernel::MapOp op) { buildMap(b, op); })
+      .Case([&](kernel::StateScanOp op) { buildStateScan(b, op); })
       .Case([&](kernel::RecurrenceOp op) { buildRecurrence(b, op); })
       .Case([&](kernel::RowsOp op) { buildRows(b, op); })
       .Case([&](kernel::AttentionOp op) { buildAttention(b, op); })

@@ -10,6 +10,7 @@
 
 #include "Conversion/KernelToTile/BlockBuilder.h"
 #include "Dialect/Kernel/IR/PagedOps.h"
+#include "Dialect/Kernel/IR/StateScan.h"
 
 namespace mlir::partita::tile {
 
@@ -28,6 +29,7 @@ Value buildUniform(BlockBuilder &b, kernel::UniformOp op);
 
 void buildMap(BlockBuilder &b, kernel::MapOp op);
 void buildRows(BlockBuilder &b, kernel::RowsOp op);
+void buildStateScan(BlockBuilder &b, kernel::StateScanOp op);
 void buildRecurrence(BlockBuilder &b, kernel::RecurrenceOp op);
 void buildMatmul(BlockBuilder &b, kernel::MatmulOp op);
 void buildAttention(BlockBuilder &b, kernel::AttentionOp op);

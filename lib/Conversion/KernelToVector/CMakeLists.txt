@@ -21,6 +21,7 @@ add_partita_library(PartitaKernelToVector
   Routines.cpp
   Rows.cpp
   Sort.cpp
+  StateScan.cpp
   Sweep.cpp
   VectorSweep.cpp
   LINK_LIBS

@@ -45,6 +45,7 @@ static void lowerMember(KernelBuilder &b, Block &member, bool hasFewRows) {
       .Case([&](kernel::MapOp op) { lowerMap(b, op); })
       .Case([&](kernel::PagedAttentionOp op) { lowerPagedAttention(b, op); })
       .Case([&](kernel::ChainOp op) { lowerChain(b, op); })
+      .Case([&](kernel::StateScanOp op) { lowerStateScan(b, op); })
       .Case([&](kernel::SortOp op) { lowerSort(b, op); })
       .Case([&](kernel::RecurrenceOp op) { lowerRecurrence(b, op); })
       .Case([&](kernel::RowsOp op) { lowerRows(b, op); })

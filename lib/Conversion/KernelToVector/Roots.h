@@ -10,6 +10,7 @@
 
 #include "Conversion/KernelToVector/KernelBuilder.h"
 #include "Dialect/Kernel/IR/PagedOps.h"
+#include "Dialect/Kernel/IR/StateScan.h"
 
 namespace mlir::partita::host {
 
@@ -27,6 +28,7 @@ void lowerMatmul(KernelBuilder &b, kernel::MatmulOp op, bool hasFewRows);
 void lowerAttention(KernelBuilder &b, kernel::AttentionOp op, bool hasFewRows);
 void lowerPagedAttention(KernelBuilder &b, kernel::PagedAttentionOp op);
 void lowerChain(KernelBuilder &b, kernel::ChainOp op);
+void lowerStateScan(KernelBuilder &b, kernel::StateScanOp op);
 void lowerSort(KernelBuilder &b, kernel::SortOp op);
 void lowerRecurrence(KernelBuilder &b, kernel::RecurrenceOp op);
 

@@ -13,4 +13,5 @@ add_partita_library(PartitaToKernel
   KernelBuilder.cpp
   OrderedRoots.cpp
   PagedRoots.cpp
+  SlotRoots.cpp
   LINK_LIBS PartitaTargetTransforms)

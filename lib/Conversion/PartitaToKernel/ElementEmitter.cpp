@@ -137,12 +137,18 @@ Value ElementEmitter::getResultBuffer(Value result) {
 }
 
 Value ElementEmitter::loadResult(Scope &scope, Value result,
-                                 ArrayRef<Expr> index) {
-  auto [offset, operands] = bindVariables(
-      space.linearize(index, getSizes(result)), /*isMasked=*/false);
+                                 ArrayRef<Expr> index, Value mask) {
+  auto [offset, operands] =
+      bindVariables(space.linearize(index, getSizes(result)), mask != nullptr);
   return kernel::LoadOp::create(
       scope.builder, root->getLoc(), getElementTypeOrSelf(result),
-      getResultBuffer(result), offset, operands, Value());
+      getResultBuffer(result), offset, operands, mask);
+}
+
+Expr ElementEmitter::addIndex(Scope &scope, Value integer) {
+  variables.push_back(arith::IndexCastOp::create(
+      scope.builder, root->getLoc(), scope.builder.getIndexType(), integer));
+  return space.addData();
 }
 
 void ElementEmitter::store(Scope &scope, Value result, Value element,

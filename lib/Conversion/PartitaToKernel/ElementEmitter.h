@@ -68,8 +68,12 @@ public:
   void store(Scope &scope, Value result, Value element, ArrayRef<Expr> index,
              Value mask = {}, bool accumulate = false);
 
-  /// Reads back a float that the kernel has stored.
-  Value loadResult(Scope &scope, Value result, ArrayRef<Expr> index);
+  /// Reads a float that a result starts as, or that the kernel has stored.
+  Value loadResult(Scope &scope, Value result, ArrayRef<Expr> index,
+                   Value mask = {});
+
+  /// A variable for an integer that is data, for use in indices.
+  Expr addIndex(Scope &scope, Value integer);
 
 private:
   class Builder;

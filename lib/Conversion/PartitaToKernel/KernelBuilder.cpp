@@ -240,7 +240,7 @@ void partita::registerKernelModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, PartitaDialect *) {
     attachModels<ArgsortOp, AttentionGradientOp, AttentionLogSumExpOp,
                  AttentionOp, ConvolutionOp, MatmulOp, PagedAttentionPartsOp,
-                 ScanOp, ScatterOp, TriangularSolveOp>(context);
+                 ScanOp, ScatterOp, SlotRecurrenceOp, TriangularSolveOp>(context);
   });
 }
 

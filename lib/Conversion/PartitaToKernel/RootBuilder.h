@@ -10,6 +10,7 @@
 
 #include "Conversion/PartitaToKernel/ElementEmitter.h"
 #include "Dialect/Schedule/IR/Schedule.h"
+#include "partita/Dialect/Partita/IR/SlotOps.h"
 
 namespace mlir::partita {
 
@@ -33,6 +34,7 @@ public:
   void build(ScatterOp op);
   void build(ArgsortOp op);
   void build(TriangularSolveOp op);
+  void build(SlotRecurrenceOp op);
   void build(MatmulOp op);
   void build(ConvolutionOp op);
   void build(AttentionOp op);

@@ -1,6 +1,6 @@
 // RUN: partita-opt %s -split-input-file -verify-diagnostics
 
-// expected-error @below {{must hold one map, rows, matmul, attention, chain, sort or recurrence op}}
+// expected-error @below {{must hold one map, rows, matmul, attention, chain, sort, recurrence or state_scan op}}
 kernel.func @two_roots() {
   kernel.map (%i < 4) {}
   kernel.map (%i < 4) {}

@@ -6,6 +6,9 @@ partita_tablegen(KernelOps.td
 partita_tablegen(PagedOps.td
   PagedOps.h.inc -gen-op-decls
   PagedOps.cpp.inc -gen-op-defs)
+partita_tablegen(StateScan.td
+  StateScan.h.inc -gen-op-decls
+  StateScan.cpp.inc -gen-op-defs)
 
 add_partita_library(PartitaKernelDialect
   Access.cpp

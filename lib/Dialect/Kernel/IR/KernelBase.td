@@ -1,4 +1,4 @@
-//===- KernelBase.td - The kernel dialect ------------------*- tablegen -*-===//
+//===- KernelBase.td - The kernel dialect, without its ops ----------------===//
 //
 // Part of Partita, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
@@ -36,6 +36,10 @@ def Kernel_Dialect : Dialect {
 
 class Kernel_Op<string mnemonic, list<Trait> traits = []>
     : Op<Kernel_Dialect, mnemonic, traits>;
+
+def Kernel_Element : AnyTypeOf<[F16, BF16, F32, F64, I8, I16, I32, I64]>;
+def Kernel_Accumulator : AnyTypeOf<[F32, F64, I32, I64]>;
+def Kernel_Buffer : MemRefRankOf<[Kernel_Element], [1]>;
 
 def Kernel_IsRoot : ParentOneOf<["FuncOp", "GroupOp"]>;
 

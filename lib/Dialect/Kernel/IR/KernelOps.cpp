@@ -10,6 +10,7 @@
 #include "Dialect/Kernel/IR/Access.h"
 #include "Dialect/Kernel/IR/KernelSyntax.h"
 #include "Dialect/Kernel/IR/PagedOps.h"
+#include "Dialect/Kernel/IR/StateScan.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "partita/Dialect/Partita/IR/Directives.h"
@@ -25,13 +26,15 @@ using namespace mlir::partita::kernel;
 #include "Dialect/Kernel/IR/KernelOps.cpp.inc"
 #define GET_OP_CLASSES
 #include "Dialect/Kernel/IR/PagedOps.cpp.inc"
+#define GET_OP_CLASSES
+#include "Dialect/Kernel/IR/StateScan.cpp.inc"
 
 void KernelDialect::initialize() {
   addOperations<
 #define GET_OP_LIST
 #include "Dialect/Kernel/IR/KernelOps.cpp.inc"
       >();
-  addOperations<PagedAttentionOp>();
+  addOperations<PagedAttentionOp, StateScanOp>();
 }
 
 //===----------------------------------------------------------------------===//
@@ -40,6 +43,20 @@ void KernelDialect::initialize() {
 
 Value kernel::getYieldedValue(Region &region) {
   return cast<YieldOp>(region.front().back()).getValue();
+}
+
+/// The positions of a region's indices among the extents of a state scan.
+static SmallVector<unsigned> getPositions(StateScanOp op, Region *region) {
+  if (llvm::is_contained({&op.getStart(), &op.getEnd(), &op.getLimit()},
+                         region))
+    return {0};
+  if (region == &op.getInitial() || region == &op.getFinal())
+    return {0, 2, 3, 4};
+  if (region == &op.getValue() || region == &op.getEpilogue())
+    return {1, 2, 3};
+  if (region == &op.getRate())
+    return {1, 2};
+  return {1, 2, 4};
 }
 
 static bool isStatistics(Region &region) {
@@ -67,6 +84,8 @@ SmallVector<Expr> kernel::getIndexExtents(Region &region) {
     return {extents[0], extents[isFirst ? 1 : 2]};
   if (isa<RecurrenceOp>(op) && isFirst)
     return pick({0, 1, 2, 2});
+  if (auto scan = dyn_cast<StateScanOp>(op))
+    return pick(getPositions(scan, &region));
   if (isa<MatmulOp>(op))
     return pick(matmul[region.getRegionNumber()]);
   if (auto paged = dyn_cast<PagedAttentionOp>(op);
@@ -112,7 +131,7 @@ static LogicalResult verifyRegion(Region &region, StringRef name, Type argument,
   if (result && (!yielded || yielded.getType() != result))
     return op->emitOpError() << name << " must yield " << result;
   if (result && !region.getOps<StoreOp>().empty() &&
-      isa<MatmulOp, AttentionOp, PagedAttentionOp, ChainOp>(op))
+      isa<MatmulOp, AttentionOp, PagedAttentionOp, ChainOp, StateScanOp>(op))
     return op->emitOpError() << name << " may not store";
   return success();
 }
@@ -137,11 +156,11 @@ static FailureOr<Type> verifyOperandType(Operation *op, ArrayRef<Expr> extents,
 static LogicalResult verifyMember(Block &block) {
   if (block.empty() ||
       !isa<MapOp, RowsOp, MatmulOp, AttentionOp, PagedAttentionOp, ChainOp,
-           SortOp, RecurrenceOp>(block.back()) ||
+           SortOp, RecurrenceOp, StateScanOp>(block.back()) ||
       !llvm::all_of(llvm::drop_end(block), llvm::IsaPred<UniformOp>))
     return block.getParentOp()->emitOpError(
-        "must hold one map, rows, matmul, attention, chain, sort or recurrence "
-        "op");
+        "must hold one map, rows, matmul, attention, chain, sort, recurrence "
+        "or state_scan op");
   return success();
 }
 
@@ -301,6 +320,29 @@ LogicalResult RecurrenceOp::verifyRegions() {
     return emitOpError("needs terms of f32 or f64");
   return failure(failed(verifyRegion(getTerm(), "term", {}, *type)) ||
                  failed(verifyRegion(getEpilogue(), "epilogue", *type, {})));
+}
+
+LogicalResult StateScanOp::verifyRegions() {
+  if (failed(verifyOperandType(*this, getExtents(), 5)))
+    return failure();
+  if (!llvm::all_of(getExtents().take_back(3), [](const Expr &extent) {
+        return extent.getConstant().value_or(0) > 0;
+      }))
+    return emitOpError("needs positive constants for heads, width and depth");
+  Type i32 = IntegerType::get(getContext(), 32);
+  Type f32 = Float32Type::get(getContext());
+  return failure(
+      failed(verifyRegion(getStart(), "start", {}, i32)) ||
+      failed(verifyRegion(getEnd(), "end", {}, i32)) ||
+      failed(verifyRegion(getLimit(), "limit", {}, i32)) ||
+      failed(verifyRegion(getInitial(), "initial", {}, f32)) ||
+      failed(verifyRegion(getQuery(), "query", {}, f32)) ||
+      failed(verifyRegion(getKey(), "key", {}, f32)) ||
+      failed(verifyRegion(getValue(), "value", {}, f32)) ||
+      failed(verifyRegion(getDecay(), "decay", {}, f32)) ||
+      (hasRate() && failed(verifyRegion(getRate(), "rate", {}, f32))) ||
+      failed(verifyRegion(getEpilogue(), "epilogue", f32, {})) ||
+      failed(verifyRegion(getFinal(), "final", f32, {})));
 }
 
 /// Checks that `symbols` and `variables` operands cover all that `expr` uses.

@@ -10,10 +10,6 @@
 
 include "Dialect/Kernel/IR/KernelBase.td"
 
-def Kernel_Element : AnyTypeOf<[F16, BF16, F32, F64, I8, I16, I32, I64]>;
-def Kernel_Accumulator : AnyTypeOf<[F32, F64, I32, I64]>;
-def Kernel_Buffer : MemRefRankOf<[Kernel_Element], [1]>;
-
 def Kernel_FuncOp : Kernel_Op<"func",
     [IsolatedFromAbove, NoTerminator, SingleBlock, Symbol]> {
   let summary = "A kernel: flat buffers, size symbols, and one root op";

@@ -18,6 +18,7 @@ add_partita_library(PartitaDialect
   ReductionOps.cpp
   ScalarBuilder.cpp
   ShapeOps.cpp
+  SlotOps.cpp
   SolveOps.cpp
   SortOps.cpp
   SourceOps.cpp

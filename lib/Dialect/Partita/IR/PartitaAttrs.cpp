@@ -13,6 +13,7 @@
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "partita/Dialect/Partita/IR/PagedOps.h"
+#include "partita/Dialect/Partita/IR/SlotOps.h"
 #include "partita/Dialect/Place/IR/Place.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -69,6 +70,7 @@ void PartitaDialect::initialize() {
   addLayerOps();
   addQuantizedOps();
   addSortOps();
+  addSlotOps(*this);
   addGroupedOps();
   addGeluOps();
   addSolveOps();

@@ -11,7 +11,7 @@ partita_tablegen(Interfaces.td
   Interfaces.cpp.inc -gen-op-interface-defs)
 
 foreach(family Source Elementwise Shape Index Reduction Layer Quantized
-               Sort Grouped Gelu Solve Random Paged)
+               Sort Grouped Gelu Solve Random Paged Slot)
   partita_tablegen(${family}Ops.td
     ${family}Ops.h.inc -gen-op-decls
     ${family}Ops.cpp.inc -gen-op-defs)
