@@ -141,6 +141,30 @@ static Normal setTrained(PipelineOptions &options, std::string_view value) {
   return counts->dump();
 }
 
+static Normal setSteps(PipelineOptions &options, std::string_view value) {
+  static const std::map<std::string, int64_t> greatest = {
+      {"cache_bytes", INT64_MAX}, {"cache_tokens", 1 << 30},
+      {"context", 1 << 30},       {"page_tokens", 1 << 16},
+      {"slots", 1 << 16},         {"step_tokens", 1 << 16}};
+  std::optional<Json> counts = parseObject(value);
+  if (!counts || !counts->contains("context") ||
+      !counts->contains("cache_tokens"))
+    return mustBe(R"(counts such as {"context": 8192, "cache_tokens": 16384})",
+                  value);
+  for (const auto &item : counts->items()) {
+    auto known = greatest.find(item.key());
+    if (known == greatest.end())
+      return Failure{"has the key \"" + item.key() +
+                     "\"; use context, cache_tokens, cache_bytes, page_tokens, "
+                     "slots or step_tokens"};
+    if (!addInteger(options.steps, item.key(), item.value(), 1, known->second))
+      return Failure{"must have a number from 1 to " +
+                     std::to_string(known->second) + " as " + item.key() +
+                     ", not " + item.value().dump()};
+  }
+  return counts->dump();
+}
+
 static Normal setRemarks(PipelineOptions &options, std::string_view value) {
   regex_t pattern;
   if (regcomp(&pattern, std::string(value).c_str(), REG_EXTENDED) != 0)
@@ -174,6 +198,9 @@ const std::vector<OptionSpec> &partita::getOptionSpecs() {
       {"trained", "JSON",
        R"(weights that a plan keeps resident, with room for copies: {"w": 3})",
        setTrained},
+      {"steps", "JSON",
+       R"(make the engine's steps: {"context": 8192, "cache_tokens": 16384})",
+       setSteps},
       {"microbatches", "COUNT",
        "pipeline the batch through the devices in this many parts",
        setCount<&PipelineOptions::microbatches>},

@@ -35,7 +35,25 @@ static std::unique_ptr<Backend> createBackend(const PipelineOptions &options) {
   llvm_unreachable("unknown target");
 }
 
-void partita::buildGraphPipeline(OpPassManager &pm, const PipelineOptions &) {
+static void addStepPasses(OpPassManager &pm,
+                          const std::map<std::string, int64_t> &given) {
+  MakeStepsPassOptions steps;
+  auto read = [&](const char *key, int64_t &count) {
+    if (auto found = given.find(key); found != given.end())
+      count = found->second;
+  };
+  read("context", steps.context);
+  read("cache_tokens", steps.cacheTokens);
+  read("cache_bytes", steps.cacheBytes);
+  read("page_tokens", steps.pageTokens);
+  read("slots", steps.slots);
+  read("step_tokens", steps.stepTokens);
+  pm.addNestedPass<func::FuncOp>(createAbsorbLatentsPass());
+  pm.addPass(createMakeStepsPass(steps));
+}
+
+void partita::buildGraphPipeline(OpPassManager &pm,
+                                 const PipelineOptions &options) {
   pm.addPass(createCheckPhasePass(Phase::Graph));
   pm.addPass(createExpandShortFormsPass());
   pm.addPass(createSymbolDCEPass());
@@ -50,8 +68,10 @@ void partita::buildGraphPipeline(OpPassManager &pm, const PipelineOptions &) {
   funcs.addPass(createCanonicalizerPass());
   funcs.addPass(createCSEPass());
   funcs.addPass(createRecognizeMasksPass());
-  funcs.addPass(createCanonicalizerPass());
-  funcs.addPass(createCSEPass());
+  if (!options.steps.empty())
+    addStepPasses(pm, options.steps);
+  pm.addNestedPass<func::FuncOp>(createCanonicalizerPass());
+  pm.addNestedPass<func::FuncOp>(createCSEPass());
 }
 
 void partita::buildPlacePipeline(OpPassManager &pm,

@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Dialect/Partita/IR/Scratch.h"
 #include "Transforms/IndexChecks.h"
 #include "Transforms/Passes.h"
 #include "mlir/IR/PatternMatch.h"
@@ -116,7 +117,7 @@ struct HoistChecks final : partita::impl::HoistChecksPassBase<HoistChecks> {
       return signalPassFailure();
     auto first = llvm::find_if(
         func.front(), [](Operation &op) { return op.hasTrait<IsProduct>(); });
-    if (first != func.front().end())
+    if (first != func.front().end() && !isUnchecked(func))
       Hoister(func, &*first).run();
   }
 };

@@ -41,6 +41,10 @@ struct PipelineOptions {
   /// for this many more tensors like each: its gradient and optimiser's state.
   std::map<std::string, int64_t> trained;
 
+  /// If not empty, `@forward` becomes the engine's steps. The keys are the
+  /// options of `--partita-make-steps`, with underscores.
+  std::map<std::string, int64_t> steps;
+
   int64_t microbatches = 1;
   /// Each device of the map stands for this many, which split its weights.
   int64_t tensorParallel = 1;

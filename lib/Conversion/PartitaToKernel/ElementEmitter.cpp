@@ -7,6 +7,7 @@
 
 #include "Conversion/PartitaToKernel/ElementEmitter.h"
 
+#include "Dialect/Partita/IR/Scratch.h"
 #include "Support/Locations.h"
 #include "Transforms/IndexChecks.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -165,6 +166,8 @@ void ElementEmitter::store(Scope &scope, Value result, Value element,
 
 void ElementEmitter::reportIf(Scope &scope, Operation *op, Value condition,
                               Value mask, const Twine &problem) {
+  if (isUnchecked(op->getParentOp()))
+    return;
   OpBuilder &builder = scope.builder;
   Attribute message = builder.getStringAttr(describe(op, problem));
   if (checks.insert(message))

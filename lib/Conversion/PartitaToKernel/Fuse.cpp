@@ -10,6 +10,7 @@
 #include "Conversion/PartitaToKernel/Passes.h"
 #include "Conversion/PartitaToKernel/RootInterface.h"
 #include "Dialect/Kernel/IR/Kernel.h"
+#include "Dialect/Partita/IR/Scratch.h"
 #include "Transforms/IndexChecks.h"
 #include "partita/Dialect/Partita/IR/TensorBuilder.h"
 
@@ -125,7 +126,8 @@ static LogicalResult fuse(func::FuncOp func, SymbolTable &symbols) {
       return failure();
 
   eraseUnusedOps(func.front());
-  checkPickedIndices(func.front());
+  if (!isUnchecked(func))
+    checkPickedIndices(func.front());
   SmallVector<UpdateOp> undos = guardUpdates(func);
   FusionPlan plan = planFusion(func);
   SmallVector<std::pair<Operation *, schedule::DispatchOp>> dispatches;

@@ -16,12 +16,15 @@ add_partita_library(PartitaDialect
   QuantizedOps.cpp
   RandomOps.cpp
   ReductionOps.cpp
+  SamplingOps.cpp
   ScalarBuilder.cpp
+  SequenceOps.cpp
   ShapeOps.cpp
   SlotOps.cpp
   SolveOps.cpp
   SortOps.cpp
   SourceOps.cpp
+  StepBuilder.cpp
   TensorBuilder.cpp
   TensorTypes.cpp
   Verification.cpp

@@ -14,6 +14,8 @@
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "partita/Dialect/Partita/IR/PagedOps.h"
 #include "partita/Dialect/Partita/IR/SlotOps.h"
+#include "partita/Dialect/Partita/IR/SamplingOps.h"
+#include "partita/Dialect/Partita/IR/SequenceOps.h"
 #include "partita/Dialect/Place/IR/Place.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -76,6 +78,8 @@ void PartitaDialect::initialize() {
   addSolveOps();
   addRandomOps();
   addPagedOps(*this);
+  addSamplingOps(*this);
+  addSequenceOps(*this);
 }
 
 LogicalResult
@@ -93,6 +97,12 @@ PartitaDialect::verifyOperationAttribute(Operation *op,
     return isa<SymbolOpInterface>(op) && op->getNumRegions() == 1
                ? success()
                : op->emitOpError("has scratch state, but is not a function");
+  if (attribute.getName() == kUncheckedAttrName ||
+      attribute.getName() == kInPlaceAttrName)
+    return isa<FunctionOpInterface>(op) ? success()
+                                        : op->emitOpError()
+                                              << "has " << attribute.getName()
+                                              << ", but is not a function";
   if (attribute.getName() == kNoBatchAttrName)
     return isa<FunctionOpInterface>(op)
                ? success()

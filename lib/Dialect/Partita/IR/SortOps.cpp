@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Dialect/Partita/IR/OrderedKeys.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "partita/Dialect/Partita/IR/Directives.h"
 #include "partita/Dialect/Partita/IR/IndexSpace.h"
@@ -33,8 +34,7 @@ static SmallVector<SizeCondition> getCountConditions(const Expr &count,
            "takes " + count.str() + " of " + length.str() + " elements"}};
 }
 
-/// Signed integers of 32 or 64 bits, in the order of the elements.
-static Value buildKeys(TensorBuilder &b, Value input) {
+Value partita::buildOrderedKeys(TensorBuilder &b, Value input) {
   Type element = getElementTypeOrSelf(input);
   unsigned width = element.getIntOrFloatBitWidth();
   Type keyType = IntegerType::get(input.getContext(), std::max(width, 32U));
@@ -57,8 +57,8 @@ static SmallVector<Value> buildSorted(TensorBuilder &b, Value input,
                                       const Expr &count) {
   int64_t last = getLastDim(input);
   SmallVector<int64_t> permutation = getOrderWithDimLast(input, dim);
-  Value keys =
-      buildKeys(b, dim == last ? input : b.transpose(input, permutation));
+  Value keys = buildOrderedKeys(
+      b, dim == last ? input : b.transpose(input, permutation));
   if (descending)
     keys = b.map<NotOp>(keys);
   Value order =

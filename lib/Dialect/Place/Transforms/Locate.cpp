@@ -7,6 +7,7 @@
 
 #include "Dialect/Place/Transforms/Locate.h"
 
+#include "Dialect/Partita/IR/Scratch.h"
 #include "Support/Locations.h"
 #include "Support/Saturating.h"
 #include "partita/Dialect/Partita/IR/Partita.h"
@@ -116,6 +117,11 @@ OnAttr Homes::chooseByOperands(Operation *op, const DeviceMap &map) const {
   // New rows go to a cache, which stays where it is.
   if (Value target = findScatteredTarget(op); target && lookup(target))
     return getResident(lookup(target));
+  // So do the queries of a layer that shares another's pages.
+  if (op->getParentOp()->hasAttr(kInPlaceAttrName))
+    for (Value operand : op->getOperands())
+      if (findScatteredTarget(operand.getDefiningOp()) && lookup(operand))
+        return lookup(operand);
   std::optional<StringRef> module = getModuleName(op);
   OnAttr ofModule = module ? map.lookup(*module) : nullptr;
   OnAttr ofWeight, ofNewest;

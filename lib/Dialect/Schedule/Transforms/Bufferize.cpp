@@ -371,6 +371,18 @@ LogicalResult Bufferizer::convert(Operation *op) {
       });
 }
 
+static LogicalResult checkCopiesNoGlobal(schedule::FuncOp func) {
+  for (auto copy : func.getOps<CopyOp>())
+    for (Value buffer : copy->getOperands())
+      if (auto global = buffer.getDefiningOp<schedule::WeightOp>();
+          global && global.getGlobal())
+        return emitError(copy.getLoc())
+               << "global " << global.getNameAttr() << " would be copied, but @"
+               << SymbolTable::getSymbolName(func).getValue()
+               << " must use it in place";
+  return success();
+}
+
 LogicalResult Bufferizer::run() {
   if (hasScratchState(source))
     target->setDiscardableAttr(kScratchAttrName, steps.getUnitAttr());
@@ -390,7 +402,8 @@ LogicalResult Bufferizer::run() {
   }
   if (once.empty())
     prepare.erase();
-  return success();
+  return source->hasAttr(kInPlaceAttrName) ? checkCopiesNoGlobal(target)
+                                           : success();
 }
 
 namespace {

@@ -16,3 +16,13 @@ foreach(family Source Elementwise Shape Index Reduction Layer Quantized
     ${family}Ops.h.inc -gen-op-decls
     ${family}Ops.cpp.inc -gen-op-defs)
 endforeach()
+
+partita_tablegen(SamplingOps.td
+  SamplingOps.h.inc -gen-op-decls
+  SamplingOps.cpp.inc -gen-op-defs)
+
+partita_tablegen(SequenceOps.td
+  SequenceInterfaces.h.inc -gen-op-interface-decls
+  SequenceInterfaces.cpp.inc -gen-op-interface-defs
+  SequenceOps.h.inc -gen-op-decls
+  SequenceOps.cpp.inc -gen-op-defs)

@@ -50,6 +50,41 @@ def RecognizeMasksPass
   }];
 }
 
+def AbsorbLatentsPass
+    : Partita_Pass<"partita-absorb-latents", "::mlir::func::FuncOp"> {
+  let summary = "Attends to the latent from which keys and values are expanded";
+  let description = [{
+    Finds a `partita.sequence_attention` whose values, and the leading columns of
+    whose keys, are one product of a narrow latent, while all heads share the rest
+    of each key. That product moves to the queries and to the result. The op then
+    has one key head, the latent and the shared columns, and its values are a
+    slice of that.
+  }];
+}
+
+def MakeStepsPass : Partita_Pass<"partita-make-steps", "::mlir::ModuleOp"> {
+  let summary = "Turns a decoder without a cache into the engine's steps";
+  let description = [{
+    Replaces `@forward` by `@step`, which takes the tokens of many requests, and
+    `@single`, which takes one token. Sequence ops get pages and slots as globals,
+    and the logits become chosen tokens.
+  }];
+  let options = [
+    Option<"context", "context", "int64_t", "0",
+           "The most tokens that a request may reach">,
+    Option<"cacheTokens", "cache-tokens", "int64_t", "0",
+           "The tokens that all pages hold">,
+    Option<"cacheBytes", "cache-bytes", "int64_t", "0",
+           "If not zero, pages and slots shrink to this size in all">,
+    Option<"pageTokens", "page-tokens", "int64_t", "32",
+           "The tokens that one page holds">,
+    Option<"slots", "slots", "int64_t", "64",
+           "The states that each recurrence keeps">,
+    Option<"stepTokens", "step-tokens", "int64_t", "512",
+           "The most tokens in one step">
+  ];
+}
+
 def ShareLogSumExpPass
     : Partita_Pass<"partita-share-logsumexp", "::mlir::func::FuncOp"> {
   let summary = "Takes a log-sum-exp from the attention that has the same scores";
