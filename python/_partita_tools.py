@@ -1,19 +1,8 @@
-"""Starts the commands of an installed package. It is outside `partita`, which imports PyTorch."""
+"""Starts the native tools of an installed package."""
 
-import importlib.util
 import os
-import signal
 import sys
 from pathlib import Path
-
-
-def command() -> None:
-    """Runs `partita`, with a package whose `__init__` has not run."""
-    spec = importlib.util.find_spec("partita")
-    assert spec is not None
-    sys.modules["partita"] = importlib.util.module_from_spec(spec)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    importlib.import_module("partita.command").main()
 
 
 def main() -> None:

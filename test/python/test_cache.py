@@ -128,7 +128,7 @@ def test_a_writer_that_is_killed_leaves_the_old_entry(folder):
 
 def run_command(*arguments):
     """As the installed script does. It fails if PyTorch gets imported."""
-    script = "import sys; sys.modules['torch'] = None; import _partita_tools as t; t.command()"
+    script = "import sys; sys.modules['torch'] = None; import partita.command as c; c.main()"
     environment = os.environ | {"PYTHONPATH": os.path.dirname(*partita.__path__)}
     command = [sys.executable, "-c", script, *arguments]
     return subprocess.run(command, env=environment, capture_output=True, text=True)
