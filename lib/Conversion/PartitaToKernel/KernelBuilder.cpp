@@ -240,7 +240,8 @@ void partita::registerKernelModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, PartitaDialect *) {
     attachModels<ArgsortOp, AttentionGradientOp, AttentionLogSumExpOp,
                  AttentionOp, ConvolutionOp, MatmulOp, PagedAttentionPartsOp,
-                 ScanOp, ScatterOp, SlotRecurrenceOp, TriangularSolveOp>(context);
+                 ScanOp, ScatterOp, SlotRecurrenceOp, TriangularSolveOp>(
+        context);
   });
 }
 

@@ -10,6 +10,7 @@
 #include "Dialect/Partita/IR/Softmax.h"
 #include "Dialect/Partita/IR/StepBuilder.h"
 #include "partita/Dialect/Partita/IR/PagedOps.h"
+#include "partita/Dialect/Partita/IR/SlotOps.h"
 #include "partita/Dialect/Partita/IR/Verification.h"
 
 using namespace mlir;
@@ -145,9 +146,131 @@ Value SequenceAttentionOp::page(StepBuilder &b) {
       getWindowAttr(), getChunkAttr(), getSoftCapAttr(), valueSize);
 }
 
+//===----------------------------------------------------------------------===//
+// SequenceConvolutionOp
+//===----------------------------------------------------------------------===//
+
+/// The table of one run over all of `rows`, which uses no slot.
+static Value buildOnlyRun(TensorBuilder &b, Value rows) {
+  Type type = withSizes(rows.getType(), {1, int64_t{step::kRunFieldCount}},
+                        b.getBuilder().getI32Type());
+  Value zeros = b.full(type, 0), field = b.iotaLike(zeros, 1);
+  auto compare = [&](Comparison comparison, step::RunField other) {
+    return b.compare(comparison, field, b.sizeLike(field, int64_t{other}));
+  };
+  Value rest = b.select(compare(Comparison::Ge, step::kSourceSlot),
+                        b.full(type, -1), zeros);
+  return b.select(compare(Comparison::Eq, step::kLength),
+                  b.sizeLike(zeros, getSizes(rows)[0]), rest);
+}
+
+static Value buildUnusedSlot(TensorBuilder &b, Value like,
+                             SmallVector<Expr> sizes) {
+  sizes.insert(sizes.begin(), 1);
+  return b.full(withSizes(like.getType(), sizes), 0);
+}
+
+static SmallVector<Expr> getSlotSizes(SequenceConvolutionOp op) {
+  SmallVector<Expr> filter = getSizes(op.getFilter());
+  return {filter[1] - 1, filter[0]};
+}
+
+LogicalResult SequenceConvolutionOp::verify() {
+  if (failed(verifyOnlyTokensVary(*this)))
+    return failure();
+  int64_t taps = getFilter().getType().getDimSize(1);
+  if (taps < 2)
+    return emitOpError("needs at least two taps");
+  return verifyShape(*this, "filter", getFilter(),
+                     {getSizes(getInput())[1], taps});
+}
+
+SmallVector<SizeCondition> SequenceConvolutionOp::getSizeConditions() {
+  return {{getSizes(getInput())[0] - 1, "needs at least one token"}};
+}
+
+SmallVector<Factor> SequenceConvolutionOp::getFactors() {
+  Factor channels = {{1, 0}, {1}};
+  return {channels};
+}
+
+Expr SequenceConvolutionOp::countOperations() {
+  return product(getSizes(getFilter())) * getSizes(getInput())[0] * 2;
+}
+
+SmallVector<Value> SequenceConvolutionOp::decompose(TensorBuilder &b) {
+  Value runs = buildOnlyRun(b, getInput());
+  Value owners = b.full(withSizes(runs.getType(), getSizes(getInput())[0]), 0);
+  return {SlotConvolutionOp::create(
+              b.getBuilder(), getLoc(), getInput(), getFilter(), runs, owners,
+              buildUnusedSlot(b, getInput(), getSlotSizes(*this)))
+              .getOutput()};
+}
+
+Value SequenceConvolutionOp::page(StepBuilder &b) {
+  Value slots = b.declareSlots(getSlotSizes(*this), getType().getElementType());
+  auto convolution = SlotConvolutionOp::create(
+      b.getBuilder(), getLoc(), getInput(), getFilter(),
+      b.getInput(step::kRuns), b.getInput(step::kOwners), slots);
+  b.update(slots, convolution.getUpdated());
+  return convolution.getOutput();
+}
+
+//===----------------------------------------------------------------------===//
+// SequenceRecurrenceOp
+//===----------------------------------------------------------------------===//
+
+static SmallVector<Expr> getSlotSizes(SequenceRecurrenceOp op) {
+  SmallVector<Expr> value = getSizes(op.getValue());
+  return {value[1], value[2], getSizes(op.getKey())[2]};
+}
+
+static SlotRecurrenceOp buildOverRuns(TensorBuilder &b, SequenceRecurrenceOp op,
+                                      Value runs, Value slots) {
+  return SlotRecurrenceOp::create(b.getBuilder(), op.getLoc(), op.getQuery(),
+                                  op.getKey(), op.getValue(), op.getDecay(),
+                                  op.getRate(), runs, slots);
+}
+
+LogicalResult SequenceRecurrenceOp::verify() {
+  return failure(failed(verifyOnlyTokensVary(*this)) ||
+                 failed(verifyRecurrence(*this, getQuery(), getKey(),
+                                         getValue(), getDecay(), getRate())));
+}
+
+SmallVector<SizeCondition> SequenceRecurrenceOp::getSizeConditions() {
+  return {{getSizes(getQuery())[0] - 1, "needs at least one token"}};
+}
+
+SmallVector<Factor> SequenceRecurrenceOp::getFactors() {
+  Factor heads = {SmallVector<int64_t>(getNumOperands(), 1), {1}};
+  return {heads};
+}
+
+Expr SequenceRecurrenceOp::countOperations() {
+  return product(getSizes(getQuery())) * getSizes(getValue())[2] *
+         (getRate() ? 7 : 5);
+}
+
+SmallVector<Value> SequenceRecurrenceOp::decompose(TensorBuilder &b) {
+  Value runs = buildOnlyRun(b, getValue());
+  Value slots = buildUnusedSlot(b, getValue(), getSlotSizes(*this));
+  return {buildOverRuns(b, *this, runs, slots).getOutput()};
+}
+
+Value SequenceRecurrenceOp::page(StepBuilder &b) {
+  Value slots = b.declareSlots(getSlotSizes(*this), getType().getElementType());
+  SlotRecurrenceOp recurrence =
+      buildOverRuns(b, *this, b.getInput(step::kRuns), slots);
+  b.update(slots, recurrence.getUpdated());
+  return recurrence.getOutput();
+}
+
 #define GET_OP_CLASSES
 #include "partita/Dialect/Partita/IR/SequenceOps.cpp.inc"
 
 void partita::addSequenceOps(Dialect &dialect) {
   RegisteredOperationName::insert<SequenceAttentionOp>(dialect);
+  RegisteredOperationName::insert<SequenceConvolutionOp>(dialect);
+  RegisteredOperationName::insert<SequenceRecurrenceOp>(dialect);
 }

@@ -163,16 +163,23 @@ SmallVector<Value> SlotConvolutionOp::decompose(TensorBuilder &b) {
 // SlotRecurrenceOp
 //===----------------------------------------------------------------------===//
 
+LogicalResult partita::verifyRecurrence(Operation *op, Value query, Value key,
+                                        Value value, Value decay, Value rate) {
+  SmallVector<Expr> sizes = getSizes(query);
+  Expr tokens = sizes[0], heads = sizes[1], width = getSizes(value)[2];
+  return failure(
+      failed(verifyShape(op, "key", key, sizes)) ||
+      failed(verifyShape(op, "value", value, {tokens, heads, width})) ||
+      failed(verifyShape(op, "decay", decay, sizes)) ||
+      (rate && failed(verifyShape(op, "rate", rate, {tokens, heads}))));
+}
+
 LogicalResult SlotRecurrenceOp::verify() {
   SmallVector<Expr> query = getSizes(getQuery());
-  Expr tokens = query[0], heads = query[1], width = getSizes(getValue())[2];
-  return failure(
-      failed(verifyShape(*this, "key", getKey(), query)) ||
-      failed(verifyShape(*this, "value", getValue(), {tokens, heads, width})) ||
-      failed(verifyShape(*this, "decay", getDecay(), query)) ||
-      (getRate() &&
-       failed(verifyShape(*this, "rate", getRate(), {tokens, heads}))) ||
-      failed(verifySlots(*this, {heads, width, query[2]})));
+  return failure(failed(verifyRecurrence(*this, getQuery(), getKey(),
+                                         getValue(), getDecay(), getRate())) ||
+                 failed(verifySlots(
+                     *this, {query[1], getSizes(getValue())[2], query[2]})));
 }
 
 LogicalResult SlotRecurrenceOp::inferReturnTypes(MLIRContext *,

@@ -65,4 +65,57 @@ def Partita_SequenceAttentionOp : Partita_SequenceOp<"attention",
   }];
 }
 
+def Partita_SequenceConvolutionOp : Partita_SequenceOp<"convolution",
+    [Partita_InferLike<"Input">, Partita_SizeConditions]> {
+  let summary = "A short causal convolution of each channel, without a cache";
+  let description = [{
+    `input` is `[tokens, channels]`, and `filter` is `[channels, taps]`, with at
+    least two taps. The last tap weighs a token itself, and the others those
+    before it, or zeros. The sum is taken in at least `f32`.
+
+    ```mlir
+    %y = partita.sequence_convolution %x, %w
+        : (tensor<9x8xf32>, tensor<8x4xf32>) -> tensor<9x8xf32>
+    ```
+  }];
+  let arguments = (ins 2DTensorOf<[Partita_Float]>:$input,
+                       2DTensorOf<[Partita_Float]>:$filter);
+  let results = (outs 2DTensorOf<[Partita_Float]>:$result);
+  let assemblyFormat = [{
+    $input `,` $filter attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def Partita_SequenceRecurrenceOp : Partita_SequenceOp<"recurrence",
+    [Partita_InferLike<"Value">, Partita_SizeConditions]> {
+  let summary = "Linear attention with a decaying state, without a cache";
+  let description = [{
+    `query`, `key` and `decay` are `[tokens, heads, depth]`, `value` is
+    `[tokens, heads, width]`, and `rate` is `[tokens, heads]`. Each head has a
+    state `S` of `[depth, width]`, which starts as zeros. For each token:
+
+        S = diag(exp(decay)) S
+        u = value, or with a rate, rate * (value - transpose(S) key)
+        S = S + key transpose(u)
+        result = transpose(S) query
+
+    With a rate this is the gated delta rule, and without one a selective scan.
+    A broadcast, as of one decay for each head, is never made in memory.
+
+    ```mlir
+    %o = partita.sequence_recurrence %q, %k, %v decay %g rate %beta
+        : (tensor<9x2x8xf32>, tensor<9x2x8xf32>, tensor<9x2x4xf32>,
+           tensor<9x2x8xf32>, tensor<9x2xf32>) -> tensor<9x2x4xf32>
+    ```
+  }];
+  let arguments = (ins 3DTensorOf<[F32]>:$query, 3DTensorOf<[F32]>:$key,
+                       3DTensorOf<[F32]>:$value, 3DTensorOf<[F32]>:$decay,
+                       Optional<2DTensorOf<[F32]>>:$rate);
+  let results = (outs 3DTensorOf<[F32]>:$result);
+  let assemblyFormat = [{
+    $query `,` $key `,` $value `decay` $decay (`rate` $rate^)? attr-dict
+    `:` functional-type(operands, results)
+  }];
+}
+
 #endif // PARTITA_DIALECT_PARTITA_IR_SEQUENCEOPS_TD

@@ -14,7 +14,13 @@
 #include "partita/Dialect/Partita/IR/SlotOps.h.inc"
 
 namespace mlir::partita {
+
 void addSlotOps(Dialect &dialect);
+
+/// Checks that the operands of a recurrence agree. `rate` may be null.
+LogicalResult verifyRecurrence(Operation *op, Value query, Value key,
+                               Value value, Value decay, Value rate);
+
 } // namespace mlir::partita
 
 #endif // PARTITA_DIALECT_PARTITA_IR_SLOTOPS_H
