@@ -57,6 +57,8 @@ typedef struct PartitaEngineInfo {
   /// The steps that may run at once.
   int32_t stageCount;
   int32_t deviceCount;
+  /// The devices that split each layer among them.
+  int32_t meshSize;
 } PartitaEngineInfo;
 
 typedef struct PartitaEngineMetrics {

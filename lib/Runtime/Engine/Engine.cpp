@@ -8,6 +8,7 @@
 #include "Runtime/Engine/Engine.h"
 
 #include <pthread.h>
+#include <utility>
 
 namespace partita::runtime::engine {
 

@@ -70,7 +70,7 @@ createEngine(const PartitaProgram &program, PartitaParameters &parameters,
     drafter = createModelDrafter(*result->draft, limits, policy.keptTokens);
   }
   result->info = {limits.vocabulary, limits.context, model.getStageCount(),
-                  model.getDeviceCount()};
+                  model.getDeviceCount(), model.getMeshSize()};
   result->engine = std::make_shared<Engine>(model, std::move(drafter), policy,
                                             options.maxQueue);
   return result;

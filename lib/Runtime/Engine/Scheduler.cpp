@@ -7,6 +7,8 @@
 
 #include "Runtime/Engine/Scheduler.h"
 
+#include <utility>
+
 namespace partita::runtime::engine {
 
 /// Guesses are nearly free only while a step is bound by reading the weights.

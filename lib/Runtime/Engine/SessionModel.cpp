@@ -54,18 +54,21 @@ static Limits readLimits(Session &session) {
   return limits;
 }
 
-/// Counts the groups of devices that work on a step together.
-static int32_t countStages(const Function &function) {
-  // Each further step would copy the offloaded weights in again.
-  if (std::ranges::any_of(function.getWeights(),
-                          &Function::External::isOffloaded))
-    return 1;
+/// Counts the groups of devices that split layers among them.
+static int32_t countMeshes(const Function &function) {
   std::vector<int32_t> leaders = function.usedDevices;
   for (const auto &channel : function.format.channels)
     for (uint32_t device : channel->devices)
       if (device != channel->devices.front())
         std::erase(leaders, static_cast<int32_t>(device));
   return std::max(static_cast<int32_t>(leaders.size()), 1);
+}
+
+static int32_t countStages(const Function &function) {
+  // Each further step would copy the offloaded weights in again.
+  bool offloads = std::ranges::any_of(function.getWeights(),
+                                      &Function::External::isOffloaded);
+  return offloads ? 1 : countMeshes(function);
 }
 
 SessionModel::Callee::Callee(Session::Entry &entry) : entry(entry) {
@@ -164,6 +167,12 @@ void SessionModel::call(const Callee &callee, Batch &batch,
 void SessionModel::run(Batch &batch) {
   call(batch.inputs[kIds].size() == 1 ? single : any, batch,
        Executable::Extent::Whole);
+}
+
+int32_t SessionModel::getMeshSize() const {
+  const Function &function = any.entry.executable.getFunction();
+  return std::max(function.signature.usedDeviceCount / countMeshes(function),
+                  1);
 }
 
 int64_t SessionModel::getStatistic(int32_t device,

@@ -26,6 +26,7 @@ public:
   bool isOnGpus() const { return !parameters->getDevices().sharesHostMemory(); }
   int32_t getStageCount() const { return stageCount; }
   int32_t getDeviceCount() const { return any.entry.signature.deviceCount; }
+  int32_t getMeshSize() const;
   /// See partitaEngineGetStatistic.
   int64_t getStatistic(int32_t device, PartitaStatistic statistic) const;
   const PartitaExecutable *getExecutable(int32_t index) const;

@@ -124,7 +124,7 @@ printSafetensors(const std::vector<std::pair<std::string, Tensor>> &tensors) {
   // nearly all to a cache line, which kernels that read them in place want.
   constexpr size_t alignment = 64;
   std::vector<std::pair<std::string, Tensor>> ordered = tensors;
-  std::ranges::stable_sort(ordered, std::greater(), [=](const auto &named) {
+  std::ranges::sort(ordered, std::greater(), [=](const auto &named) {
     return std::countr_zero(named.second.bytes.view.size() | alignment);
   });
   json header = json::object();
