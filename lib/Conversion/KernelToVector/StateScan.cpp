@@ -29,6 +29,9 @@ struct Line {
   Index head, column, row;
 };
 
+/// The operands that lie along the depth.
+enum Operand : uint8_t { kQuery, kKey, kDecay, kOperandCount };
+
 class StateScanLowering {
 public:
   StateScanLowering(KernelBuilder &b, kernel::StateScanOp op);
@@ -39,8 +42,11 @@ private:
   void takeToken(Index token, const Line &group);
   Value getUpdates(Index token, const Line &group);
   Value sumLines(function_ref<Values(Index, Lanes, ValueRange)> addTerms);
-  Values evaluateForLines(Region &region, Index token, const Line &group,
-                          Index depth, Lanes lanes);
+  Value evaluate(Operand operand, Index token, Index head, Index depth,
+                 Lanes lanes);
+  void stageOperands(Index token, Index head);
+  Values getForLines(Operand operand, Index token, const Line &group,
+                     Index depth, Lanes lanes);
   Value evaluateForGroup(Region &region, Index token, const Line &group,
                          Value argument = {});
   void forEachVector(const Line &first,
@@ -68,6 +74,8 @@ private:
   int64_t width, groupLines, taskLines;
   /// The lanes beyond the depth are zeros.
   Matrix held;
+  /// A row for each `Operand` of a token, if the lines share them.
+  Matrix staged;
   Matrix updates;
 };
 } // namespace
@@ -82,6 +90,8 @@ StateScanLowering::StateScanLowering(KernelBuilder &b, kernel::StateScanOp op)
          2 * taskLines * rowLength <= maxHeldElements)
     taskLines *= 2;
   held = b.allocate(b.getF32Type(), taskLines, rowLength);
+  if (!linesAreHeads)
+    staged = b.allocate(b.getF32Type(), int64_t{kOperandCount}, rowLength);
   updates = b.allocate(b.getF32Type(), 1, groupLines);
 }
 
@@ -124,19 +134,39 @@ Value StateScanLowering::sumLines(
                  width);
 }
 
-/// A vector of a query, a key or a decay for each line of a group.
-Values StateScanLowering::evaluateForLines(Region &region, Index token,
-                                           const Line &group, Index depth,
-                                           Lanes lanes) {
-  Values vectors;
-  for (int64_t line = 0; line < (linesAreHeads ? groupLines : 1); ++line) {
-    Value vector = Evaluator(b)
-                       .along(region.getArgument(2), lanes)
-                       .evaluate(region, {token, group.head + line, depth});
-    vectors.push_back(maskWithIdentity(b, Combiner::Sum, vector, lanes));
-  }
-  vectors.resize(groupLines, vectors.front());
-  return vectors;
+Value StateScanLowering::evaluate(Operand operand, Index token, Index head,
+                                  Index depth, Lanes lanes) {
+  Region &region =
+      *std::array{&op.getQuery(), &op.getKey(), &op.getDecay()}[operand];
+  Value vector = Evaluator(b)
+                     .along(region.getArgument(2), lanes)
+                     .evaluate(region, {token, head, depth});
+  return maskWithIdentity(b, Combiner::Sum, vector, lanes);
+}
+
+void StateScanLowering::stageOperands(Index token, Index head) {
+  b.vectorLoop(b.upTo(op.getDepth()), width, op.getDepth() % width == 0,
+               [&](Index depth, Lanes lanes) {
+                 for (Operand operand : {kQuery, kKey, kDecay})
+                   b.store(evaluate(operand, token, head, depth, lanes),
+                           staged.buffer,
+                           staged.getOffset(b.index(int64_t{operand}), depth),
+                           {width, {}});
+               });
+}
+
+/// A vector of the operand for each line of a group.
+Values StateScanLowering::getForLines(Operand operand, Index token,
+                                      const Line &group, Index depth,
+                                      Lanes lanes) {
+  if (linesAreHeads)
+    return llvm::map_to_vector(llvm::seq(groupLines), [&](int64_t line) {
+      return evaluate(operand, token, group.head + line, depth, lanes);
+    });
+  return Values(groupLines,
+                b.load(staged.buffer,
+                       staged.getOffset(b.index(int64_t{operand}), depth),
+                       {width, {}}));
 }
 
 /// Evaluates the value, the rate or the epilogue, with a lane for each line.
@@ -158,8 +188,8 @@ Value StateScanLowering::getUpdates(Index token, const Line &group) {
   if (!op.hasRate())
     return values;
   Value known = sumLines([&](Index depth, Lanes lanes, Values sums) {
-    Values keys = evaluateForLines(op.getKey(), token, group, depth, lanes);
-    Values decays = evaluateForLines(op.getDecay(), token, group, depth, lanes);
+    Values keys = getForLines(kKey, token, group, depth, lanes);
+    Values decays = getForLines(kDecay, token, group, depth, lanes);
     for (auto [line, sum, key, decay] : llvm::enumerate(sums, keys, decays)) {
       Value state = loadHeld(group.row + static_cast<int64_t>(line), depth);
       sum = b.multiplyAdd(state, multiply(key, decay), sum);
@@ -175,11 +205,9 @@ void StateScanLowering::takeToken(Index token, const Line &group) {
   b.store(getUpdates(token, group), updates.buffer, updates.offset,
           {groupLines, {}});
   Value outputs = sumLines([&](Index depth, Lanes lanes, Values sums) {
-    auto evaluate = [&](Region &region) {
-      return evaluateForLines(region, token, group, depth, lanes);
-    };
-    Values queries = evaluate(op.getQuery()), keys = evaluate(op.getKey());
-    Values decays = evaluate(op.getDecay());
+    Values queries = getForLines(kQuery, token, group, depth, lanes);
+    Values keys = getForLines(kKey, token, group, depth, lanes);
+    Values decays = getForLines(kDecay, token, group, depth, lanes);
     for (int64_t line = 0; line < groupLines; ++line) {
       Value update = b.load(updates.buffer, updates.offset + line);
       Value decayed = multiply(loadHeld(group.row + line, depth), decays[line]);
@@ -205,37 +233,38 @@ void StateScanLowering::lowerRun(Index run, const Line &first) {
   auto getToken = [&](Region &region) {
     return b.index(b.toIndex(Evaluator(b).evaluate(region, run)));
   };
-  auto forEachGroup = [&](Span tokens, auto body) {
-    b.loop(tokens, 1, [&](Index token) {
-      b.loop(b.upTo(taskLines), groupLines,
-             [&](Index count) { body(token, advance(first, count)); });
-    });
+  auto forEachGroup = [&](function_ref<void(const Line &)> body) {
+    b.loop(b.upTo(taskLines), groupLines,
+           [&](Index count) { body(advance(first, count)); });
   };
-  auto evaluate = [&](Region &region, const Line &line, Index depth,
-                      Lanes lanes, Value argument) {
+  auto evaluateState = [&](Region &region, const Line &line, Index depth,
+                           Lanes lanes, Value argument) {
     return Evaluator(b)
         .along(region.getArgument(3), lanes)
         .evaluate(region, {run, line.head, line.column, depth}, argument);
   };
 
   forEachVector(first, [&](const Line &line, Index depth, Lanes lanes) {
-    Value state = evaluate(op.getInitial(), line, depth, lanes, {});
+    Value state = evaluateState(op.getInitial(), line, depth, lanes, {});
     storeHeld(maskWithIdentity(b, Combiner::Sum, state, lanes), line.row,
               depth);
   });
   Index end = getToken(op.getEnd());
-  forEachGroup(
-      {getToken(op.getStart()), end},
-      [&](Index token, const Line &group) { takeToken(token, group); });
+  b.loop({getToken(op.getStart()), end}, 1, [&](Index token) {
+    if (!linesAreHeads)
+      stageOperands(token, first.head);
+    forEachGroup([&](const Line &group) { takeToken(token, group); });
+  });
   forEachVector(first, [&](const Line &line, Index depth, Lanes lanes) {
-    evaluate(op.getFinal(), line, depth, lanes, loadHeld(line.row, depth));
+    evaluateState(op.getFinal(), line, depth, lanes, loadHeld(line.row, depth));
   });
 
   Value zeros = b.constant(getLaneType(b.getF32Type(), groupLines), 0);
-  forEachGroup({end, getToken(op.getLimit())},
-               [&](Index token, const Line &group) {
-                 evaluateForGroup(op.getEpilogue(), token, group, zeros);
-               });
+  b.loop({end, getToken(op.getLimit())}, 1, [&](Index token) {
+    forEachGroup([&](const Line &group) {
+      evaluateForGroup(op.getEpilogue(), token, group, zeros);
+    });
+  });
 }
 
 void StateScanLowering::lower() {
