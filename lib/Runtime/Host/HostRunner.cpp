@@ -17,6 +17,7 @@
 #include "Runtime/MappedPages.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstring>
 #include <thread>
@@ -27,17 +28,27 @@ namespace {
 
 constexpr int64_t copyTaskBytes = 256 << 10, mappedPieceBytes = 2 << 20;
 
-struct alignas(cacheLineSize) Queue {
+/// Consecutive tasks, which one thread prefers. What it prefetches past one
+/// claim is then its next.
+struct alignas(cacheLineSize) Share {
   /// Tasks are numbered on from step to step, so that a thread with a stale
-  /// view of the queue fails to claim any.
-  std::atomic<uint64_t> claimed = 0, offered = 0, finished = 0;
+  /// view of the share fails to claim any.
+  std::atomic<uint64_t> claimed = 0, offered = 0;
+};
+
+/// An idle thread looks at each, so more threads than this have them in common.
+constexpr unsigned maxShares = 8;
+
+struct alignas(cacheLineSize) Queue {
+  std::array<Share, maxShares> shares;
+  std::atomic<uint64_t> finished = 0;
   /// The event that holds the lane, `ready` if it has not started, or `none`.
   std::atomic<uint32_t> blocker = Function::none;
   static constexpr uint32_t ready = Function::none - 1;
 
   // Written only by the thread that moves the lane on.
   uint32_t step = Function::none;
-  uint64_t firstTask = 0;
+  uint64_t firstTask = 0, endTask = 0;
   std::vector<void *> buffers;
 };
 
@@ -60,6 +71,7 @@ private:
   bool workOn(Device &device, unsigned worker);
   bool tryResume(Queue &queue);
   bool tryRunTasks(Queue &queue, unsigned worker);
+  bool tryRunShare(Queue &queue, Share &share, unsigned worker);
   void runTasks(const Queue &queue, int64_t first, int64_t end,
                 unsigned worker) const;
   /// Takes the lane from its current step to the next that offers tasks or
@@ -105,7 +117,7 @@ private:
   // Of the call in progress.
   const Invocation *invocation = nullptr;
   ThreadPool *pool = nullptr;
-  unsigned threadLimit = 1;
+  unsigned threadLimit = 1, shareCount = 1;
   bool hasMappedWeights = false;
   std::exception_ptr failure;
   std::atomic<bool> hasFailed = false, hasFailedCheck = false;
@@ -220,8 +232,17 @@ void HostRunner::offer(Queue &queue) {
       queue.buffers[buffer] = invocation->getArgument(step, buffer);
   }
   adviseMapped(queue.step, &MappedPages::beginReading);
-  queue.firstTask = queue.offered;
-  queue.offered = queue.firstTask + tasks;
+  uint64_t first = queue.firstTask = queue.endTask;
+  queue.endTask += tasks;
+  // The step may end as soon as its last task is offered.
+  auto count = std::min<uint64_t>(shareCount, tasks);
+  for (uint64_t index = 0; index < count; ++index) {
+    Share &share = queue.shares[index];
+    share.claimed.store(first + (tasks * index / count),
+                        std::memory_order_relaxed);
+    share.offered.store(first + (tasks * (index + 1) / count),
+                        std::memory_order_release);
+  }
   // This thread goes on to claim tasks, so a single one needs no other.
   if (tasks > 1 && threadLimit > 1)
     pool->signal();
@@ -294,24 +315,30 @@ bool HostRunner::tryResume(Queue &queue) {
   return true;
 }
 
-bool HostRunner::tryRunTasks(Queue &queue, unsigned worker) {
-  uint64_t first = queue.claimed, offered = 0, count = 0;
+bool HostRunner::tryRunShare(Queue &queue, Share &share, unsigned worker) {
+  uint64_t first = share.claimed, count = 0;
+  // Shrinking claims are few, and let the threads finish together.
+  uint64_t divisor = threadLimit == 1 ? 1 : 2 * threadLimit / shareCount;
   do {
-    offered = queue.offered;
+    uint64_t offered = share.offered;
     if (first >= offered)
       return false;
-    // Shrinking shares keep claims few and let the threads finish together.
-    count = threadLimit == 1
-                ? offered - first
-                : std::max<uint64_t>(1, (offered - first) /
-                                            (uint64_t{2} * threadLimit));
-  } while (!queue.claimed.compare_exchange_weak(first, first + count));
+    count = (offered - first + divisor - 1) / divisor;
+  } while (!share.claimed.compare_exchange_weak(first, first + count));
 
   auto task = static_cast<int64_t>(first - queue.firstTask);
+  uint64_t end = queue.endTask;
   runTasks(queue, task, task + static_cast<int64_t>(count), worker);
-  if ((queue.finished += count) == offered)
+  if ((queue.finished += count) == end)
     finishStep(queue);
   return true;
+}
+
+bool HostRunner::tryRunTasks(Queue &queue, unsigned worker) {
+  for (unsigned turn = 0; turn < shareCount; ++turn)
+    if (tryRunShare(queue, queue.shares[(worker + turn) % shareCount], worker))
+      return true;
+  return false;
 }
 
 bool HostRunner::workOn(Device &device, unsigned worker) {
@@ -356,6 +383,7 @@ void HostRunner::run(const Invocation &invocation) {
   threadLimit = pool->getThreadCount();
   if (requestedThreads)
     threadLimit = std::min(threadLimit, requestedThreads);
+  shareCount = std::min(threadLimit, maxShares);
   reserveScratch(invocation.plan.maxScratch);
   hasMappedWeights = std::ranges::any_of(streamedWeights, [&](uint32_t weight) {
     return invocation.call.weights[weight].memory == PartitaMemoryMappedFile;
