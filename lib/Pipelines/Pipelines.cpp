@@ -28,7 +28,8 @@ using namespace mlir::partita;
 static std::unique_ptr<Backend> createBackend(const PipelineOptions &options) {
   switch (options.target) {
   case Target::Host:
-    return createHostBackend(getChip(options));
+    return createHostBackend(getChip(options),
+                             /*isBatchInvariant=*/!options.steps.empty());
   case Target::Cuda:
     return createCudaBackend(getChip(options));
   }

@@ -39,8 +39,8 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
 class HostBackend final : public Backend {
 public:
   /// An unknown chip is left for the last pass to report.
-  explicit HostBackend(StringRef chipName)
-      : chipName(chipName),
+  explicit HostBackend(StringRef chipName, bool isBatchInvariant = false)
+      : chipName(chipName), isBatchInvariant(isBatchInvariant),
         chip(llvm::expectedToOptional(host::Chip::get(chipName))
                  .value_or(host::Chip())) {}
 
@@ -53,6 +53,7 @@ public:
 
 private:
   std::string chipName;
+  bool isBatchInvariant;
   host::Chip chip;
 };
 } // namespace
@@ -70,9 +71,9 @@ void HostBackend::addTensorPasses(OpPassManager &funcs,
 }
 
 void HostBackend::addCodegenPasses(OpPassManager &pm) const {
-  pm.addPass(
-      createConvertKernelToVectorPass({chip.vectorBits, chip.vectorRegisters,
-                                       chip.hasAVX2, chip.hasFastBF16Dot}));
+  pm.addPass(createConvertKernelToVectorPass(
+      {chip.vectorBits, chip.vectorRegisters, chip.hasAVX2, chip.hasFastBF16Dot,
+       isBatchInvariant}));
   OpPassManager &kernels = pm.nest<ModuleOp>();
   kernels.addPass(createHostExpandMathPass());
   kernels.addPass(createHostExpandHalfFloatsPass({chip.convertsF16}));
@@ -82,8 +83,9 @@ void HostBackend::addCodegenPasses(OpPassManager &pm) const {
   pm.addPass(createHostEmitBinaryPass({chipName}));
 }
 
-std::unique_ptr<Backend> partita::createHostBackend(StringRef chip) {
-  return std::make_unique<HostBackend>(chip);
+std::unique_ptr<Backend> partita::createHostBackend(StringRef chip,
+                                                    bool isBatchInvariant) {
+  return std::make_unique<HostBackend>(chip, isBatchInvariant);
 }
 
 void partita::registerHostCodegenDialects(DialectRegistry &registry) {

@@ -13,8 +13,10 @@
 namespace mlir::partita {
 
 /// `chip` is "native" or LLVM's name of a CPU. Code generation reports a name
-/// that is neither.
-std::unique_ptr<Backend> createHostBackend(StringRef chip);
+/// that is neither. With `isBatchInvariant`, a row's result has the same bits
+/// among any number of rows.
+std::unique_ptr<Backend> createHostBackend(StringRef chip,
+                                           bool isBatchInvariant);
 
 /// Registers the dialects that the passes take and make.
 void registerHostCodegenDialects(DialectRegistry &registry);

@@ -4,6 +4,7 @@ add_partita_library(PartitaKernelToVector
   Codebook.cpp
   Combine.cpp
   Cost.cpp
+  DotProducts.cpp
   Evaluator.cpp
   ExprEmitter.cpp
   KernelBuilder.cpp

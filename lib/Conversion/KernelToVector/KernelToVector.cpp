@@ -131,7 +131,7 @@ struct ConvertKernelToVector final
     for (kernel::FuncOp source : sources)
       convertKernel(source, routines,
                     {vectorBits, vectorRegisters, permutes && vectorBits > 128,
-                     multipliesPairs && vectorBits == 512});
+                     multipliesPairs && vectorBits == 512, isBatchInvariant});
     if (routines.getBody()->empty())
       routines.erase();
   }

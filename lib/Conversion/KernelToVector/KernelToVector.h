@@ -44,6 +44,8 @@ struct VectorUnit {
   bool permutes = false;
   /// Whether to multiply pairs of bf16 with the dot product of AVX-512.
   bool multipliesPairs = false;
+  /// Whether a row's result must not vary with the rows that come with it.
+  bool isBatchInvariant = false;
 };
 
 } // namespace host

@@ -10,6 +10,7 @@
 // collect in scratch space, from which the epilogue reads them.
 
 #include "Conversion/KernelToVector/Cost.h"
+#include "Conversion/KernelToVector/DotProducts.h"
 #include "Conversion/KernelToVector/Product.h"
 #include "Conversion/KernelToVector/Roots.h"
 
@@ -48,8 +49,10 @@ namespace {
 class MatmulLowering {
 public:
   MatmulLowering(KernelBuilder &b, kernel::MatmulOp op, bool hasFewRows);
+  bool takesDotProducts() const { return columnStride.has_value(); }
   void emitBlocked();
   void emitFewRows();
+  void emitDotProducts();
 
 private:
   std::optional<int64_t> getIndirectDepth(int64_t limit);
@@ -76,6 +79,8 @@ private:
   kernel::MatmulOp op;
   bool isTransposed = false, isPaired = false;
   Expr m, n, k;
+  /// Set if the right operand is to be read in place, by dot products.
+  std::optional<Expr> columnStride;
   Type type;
   int64_t panelWidth, storedPanelWidth;
 };
@@ -89,14 +94,22 @@ MatmulLowering::MatmulLowering(KernelBuilder &b, kernel::MatmulOp op,
       storedPanelWidth(op.getRhsPanel().value_or(0)) {
   // The columns should be the index along which the result is stored.
   bool storesAlongM =
-      storedPanelWidth == 0 && !hasFewRows &&
+      storedPanelWidth == 0 && !hasFewRows && !b.unit.isBatchInvariant &&
       getEpilogue({}).getFastAxis() == Operand::Axis::Rows &&
       getEpilogue({}).isScattered(Operand::Axis::Columns, b.unit.getLanes());
   isTransposed = isThinInN(op, b.bounds) || storesAlongM;
   if (isTransposed)
     std::swap(m, n);
+  // Packing takes more rows to repay, and sums in another order.
+  constexpr int64_t mostUnpackedRows = 32, leastUnpackedDepth = 256;
+  if (type.isF32() && storedPanelWidth == 0 &&
+      (b.unit.isBatchInvariant ||
+       (b.bounds.isAtMost(leastUnpackedDepth, k) &&
+        (hasFewRows || b.bounds.isAtMost(m, mostUnpackedRows)))))
+    columnStride = getRhs({}).getColumnStride();
   isPaired = b.unit.multipliesPairs && op.getOperandType().isBF16() &&
-             !hasFewRows && isMultipleOf(k, 2) && !getRhs({}).matchQuantized();
+             (!hasFewRows || columnStride) && isMultipleOf(k, 2) &&
+             !getRhs({}).matchQuantized();
   if (isPaired)
     k = floorDiv(k, 2);
 }
@@ -227,9 +240,48 @@ void MatmulLowering::emitFewRows() {
                  groupColumns / panelWidth, emitGroup);
 }
 
+void MatmulLowering::emitDotProducts() {
+  // A tile's rows fit the first-level cache, and a block's the second.
+  constexpr int64_t depthLimit = 1024, blockElements = 96 << 10;
+  int64_t lanes = b.unit.getLanes();
+  int64_t depthCapacity = b.getCapacity(k, depthLimit, lanes);
+  int64_t rowLimit = std::min(maxBlockRows, blockElements / depthCapacity /
+                                                rowAlignment * rowAlignment);
+  int64_t rowCapacity = b.getCapacity(m, rowLimit);
+  Expr blockRows = getBlockSize(m, rowLimit, rowAlignment);
+  int64_t groupColumns = b.getCapacity(n, 512, lanes);
+  Matrix sums = b.allocate(type, rowCapacity, getPaddedStride(groupColumns));
+  // A task must repay its copy of the rows.
+  Expr grain = max(KernelBuilder::getGrain((k + 16) * (lanes / 2)),
+                   floorDiv(min(m, 64), lanes));
+
+  auto emitGroup = [&](ArrayRef<Index> indices, Span group) {
+    Index rowStep = b.size(blockRows);
+    Span rows = b.upTo(m).slice(indices[1] * rowStep, rowStep);
+    Span columns{group.begin * lanes, (group.end * lanes).min(b.size(n))};
+    Index depthStep = b.size(getBlockSize(k, depthLimit, lanes));
+    // An empty sum still has one block, which sets the result to zero.
+    b.loop(b.upTo(b.size(k).max(1).ceilDiv(depthStep)), 1, [&](Index block) {
+      Span depth = b.upTo(k).slice(block * depthStep, depthStep);
+      Matrix left = getLhs(indices[0])
+                        .materialize(rows, depth, rowCapacity, depthCapacity);
+      auto [buffer, offset] =
+          getRhs(indices[0]).getAddress(depth.begin, columns.begin);
+      multiplyRows(b, left, {buffer, offset, b.size(*columnStride)}, sums,
+                   {rows.size(), columns.size(), depth.size(), isPaired},
+                   isMultipleOf(k, lanes), block.isGreater(0));
+    });
+    getEpilogue(indices[0]).consume(rows, columns, sums);
+  };
+  b.forEachGroup({op.getBatch(), ceilDiv(m, blockRows), ceilDiv(n, lanes)},
+                 grain, groupColumns / lanes, emitGroup);
+}
+
 void host::lowerMatmul(KernelBuilder &b, kernel::MatmulOp op, bool hasFewRows) {
   MatmulLowering lowering(b, op, hasFewRows);
-  if (hasFewRows)
+  if (lowering.takesDotProducts())
+    lowering.emitDotProducts();
+  else if (hasFewRows)
     lowering.emitFewRows();
   else
     lowering.emitBlocked();

@@ -119,10 +119,7 @@ void Operand::consume(Span rows, Span columns, const Matrix &values) const {
 // Operands in memory
 //===----------------------------------------------------------------------===//
 
-/// None unless the offset depends on the region's own indices alone.
 std::optional<Expr> Operand::getStride(kernel::LoadOp load, Axis axis) const {
-  if (!llvm::all_of(load.getIndices(), llvm::IsaPred<BlockArgument>))
-    return std::nullopt;
   std::optional<Expr> stride =
       kernel::analyzeRun(load, region.getArgument(getPosition(axis)), 0).stride;
   return stride && stride->usesVariables() ? std::nullopt : stride;
@@ -150,6 +147,13 @@ bool Operand::isInPlace() const {
   return load && load.getType() == getElementType() &&
          getStride(load, Axis::Columns) == Expr(1) &&
          getStride(load, Axis::Rows);
+}
+
+std::optional<Expr> Operand::getColumnStride() const {
+  kernel::LoadOp load = kernel::matchPlainLoad(region);
+  if (!load || getStride(load, Axis::Rows) != Expr(1))
+    return std::nullopt;
+  return getStride(load, Axis::Columns);
 }
 
 std::optional<int64_t> Operand::getRunLength() const {

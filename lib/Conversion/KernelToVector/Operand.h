@@ -52,6 +52,9 @@ public:
 
   /// Whether the operand is a matrix in memory, of the element type.
   bool isInPlace() const;
+  /// If the operand is a matrix in memory whose columns are contiguous, as the
+  /// weight of `nn.Linear` is: the distance between them.
+  std::optional<Expr> getColumnStride() const;
   /// Whether the operand is in memory, in rows that may start anywhere and that
   /// break at the same columns, as the windows of an image do. Gives the length
   /// of the unbroken runs.

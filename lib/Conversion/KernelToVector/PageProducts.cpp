@@ -7,7 +7,7 @@
 
 #include "Conversion/KernelToVector/PageProducts.h"
 
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "Conversion/KernelToVector/Routines.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -63,17 +63,6 @@ static Value takeLanes(LoopBuilder &b, Value from, int64_t first,
     return vector::ExtractOp::create(b, from, first);
   return vector::ShuffleOp::create(
       b, from, from, llvm::to_vector(llvm::seq(first, first + count)));
-}
-
-static Value addPairProducts(LoopBuilder &b, Value pairs, Value halves,
-                             Value sum) {
-  return LLVM::CallIntrinsicOp::create(
-             b, sum.getType(),
-             b.getStringAttr("llvm.x86.avx512bf16.dpbf16ps.512"),
-             ValueRange{sum,
-                        vector::BitCastOp::create(b, halves.getType(), pairs),
-                        halves})
-      .getResult(0);
 }
 
 void PageProducts::multiply(const Matrix &queries, const Matrix &keys,

@@ -27,7 +27,9 @@ def ConvertKernelToVectorPass
     Option<"permutes", "permutes", "bool", "false",
            "Whether to look up tables with the permutes of AVX2 or AVX-512">,
     Option<"multipliesPairs", "multiplies-pairs", "bool", "false",
-           "Whether to multiply bf16 with the dot product of AVX-512">
+           "Whether to multiply bf16 with the dot product of AVX-512">,
+    Option<"isBatchInvariant", "batch-invariant", "bool", "false",
+           "Whether to sum a row in the same order among any number of rows">
   ];
   let dependentDialects = [
     "::mlir::arith::ArithDialect",

@@ -20,21 +20,6 @@ using namespace mlir::partita;
 using namespace mlir::partita::host;
 
 namespace {
-/// Reads a routine's arguments in order.
-class ArgumentReader {
-public:
-  ArgumentReader(LoopBuilder &b, ValueRange arguments)
-      : b(b), next(arguments.begin()), end(arguments.end()) {}
-  /// Null past the last.
-  Value value() { return next == end ? Value() : *next++; }
-  Index index() { return b.index(value()); }
-  Matrix matrix() { return {value(), index(), index()}; }
-
-private:
-  LoopBuilder &b;
-  ValueRange::iterator next, end;
-};
-
 /// The body of multiplyByPanel.
 class Microkernel {
 public:
@@ -68,18 +53,22 @@ private:
 };
 } // namespace
 
-Value Microkernel::multiplyAdd(Value left, Value right, Value sum) {
-  if (!shape.isPaired)
-    return b.multiplyAdd(left, right, sum);
-  auto split = [&](Value pairs) -> Value {
-    return vector::BitCastOp::create(
-        b, VectorType::get(2 * lanes, b.getBF16Type()), pairs);
+Value host::addPairProducts(LoopBuilder &b, Value lhs, Value rhs, Value sum) {
+  auto type = VectorType::get(
+      2 * cast<VectorType>(sum.getType()).getNumElements(), b.getBF16Type());
+  auto split = [&](Value pairs) {
+    return b.createOrFold<vector::BitCastOp>(type, pairs);
   };
   return LLVM::CallIntrinsicOp::create(
              b, sum.getType(),
              b.getStringAttr("llvm.x86.avx512bf16.dpbf16ps.512"),
-             ValueRange{sum, split(left), split(right)})
+             ValueRange{sum, split(lhs), split(rhs)})
       .getResult(0);
+}
+
+Value Microkernel::multiplyAdd(Value left, Value right, Value sum) {
+  return shape.isPaired ? addPairProducts(b, left, right, sum)
+                        : b.multiplyAdd(left, right, sum);
 }
 
 /// Adds an outer product to `sums`, which holds a tile row by row.

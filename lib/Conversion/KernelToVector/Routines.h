@@ -26,6 +26,21 @@ struct ProductShape {
   bool isPaired = false;
 };
 
+/// Reads a routine's arguments in order.
+class ArgumentReader {
+public:
+  ArgumentReader(LoopBuilder &b, ValueRange arguments)
+      : b(b), next(arguments.begin()), end(arguments.end()) {}
+  /// Null past the last.
+  Value value() { return next == end ? Value() : *next++; }
+  Index index() { return b.index(value()); }
+  Matrix matrix() { return {value(), index(), index()}; }
+
+private:
+  LoopBuilder &b;
+  ValueRange::iterator next, end;
+};
+
 /// Sets `result` to the product of `lhs` and one panel, or adds the product if
 /// `accumulate`, an i1, is set. The panel's stride is the panel width, and the
 /// result has room for whole tiles. `rowStarts`, if set, is a buffer of i64
@@ -34,6 +49,10 @@ void multiplyByPanel(KernelBuilder &b, const Matrix &lhs, Value rowStarts,
                      const Matrix &panel, const Matrix &result,
                      const ProductShape &shape, Value accumulate,
                      const Prefetch &prefetch);
+
+/// Adds to each lane of `sum` the dot product of two pairs of bf16. A factor is
+/// a vector of those, or of f32 that hold their bits.
+Value addPairProducts(LoopBuilder &b, Value lhs, Value rhs, Value sum);
 
 /// Copies `rows` x `columns` elements, transposed. There is at most one row for
 /// each lane of a register. `target` has room for a whole register in each row,
