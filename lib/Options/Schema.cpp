@@ -143,20 +143,20 @@ static Normal setTrained(PipelineOptions &options, std::string_view value) {
 
 static Normal setSteps(PipelineOptions &options, std::string_view value) {
   static const std::map<std::string, int64_t> greatest = {
-      {"cache_bytes", INT64_MAX}, {"cache_tokens", 1 << 30},
-      {"context", 1 << 30},       {"page_tokens", 1 << 16},
-      {"slots", 1 << 16},         {"step_tokens", 1 << 16}};
+      {"cache_bytes", INT64_MAX},  {"cache_tokens", 1 << 30},
+      {"context", 1 << 30},        {"page_tokens", 1 << 16},
+      {"slots", 1 << 16},          {"step_tokens", 1 << 16},
+      {"memory_bytes", INT64_MAX}, {"cache_bits", 64}};
   std::optional<Json> counts = parseObject(value);
-  if (!counts || !counts->contains("context") ||
-      !counts->contains("cache_tokens"))
+  if (!counts || !counts->contains("context"))
     return mustBe(R"(counts such as {"context": 8192, "cache_tokens": 16384})",
                   value);
   for (const auto &item : counts->items()) {
     auto known = greatest.find(item.key());
     if (known == greatest.end())
       return Failure{"has the key \"" + item.key() +
-                     "\"; use context, cache_tokens, cache_bytes, page_tokens, "
-                     "slots or step_tokens"};
+                     "\"; use context, cache_tokens, cache_bytes, cache_bits, "
+                     "memory_bytes, page_tokens, slots or step_tokens"};
     if (!addInteger(options.steps, item.key(), item.value(), 1, known->second))
       return Failure{"must have a number from 1 to " +
                      std::to_string(known->second) + " as " + item.key() +

@@ -17,6 +17,7 @@
 #include "Pipelines/Admit.h"
 #include "Pipelines/ChooseMap.h"
 #include "Pipelines/Phases.h"
+#include "Support/Saturating.h"
 #include "Transforms/Passes.h"
 #include "mlir/Transforms/Passes.h"
 #include "partita/Dialect/Partita/Transforms/Passes.h"
@@ -36,20 +37,30 @@ static std::unique_ptr<Backend> createBackend(const PipelineOptions &options) {
   llvm_unreachable("unknown target");
 }
 
-static void addStepPasses(OpPassManager &pm,
-                          const std::map<std::string, int64_t> &given) {
+static void addStepPasses(OpPassManager &pm, const PipelineOptions &options) {
   MakeStepsPassOptions steps;
   auto read = [&](const char *key, int64_t &count) {
-    if (auto found = given.find(key); found != given.end())
+    if (auto found = options.steps.find(key); found != options.steps.end())
       count = found->second;
   };
   read("context", steps.context);
   read("cache_tokens", steps.cacheTokens);
   read("cache_bytes", steps.cacheBytes);
+  read("cache_bits", steps.cacheBits);
   read("page_tokens", steps.pageTokens);
   read("slots", steps.slots);
   read("step_tokens", steps.stepTokens);
+  read("memory_bytes", steps.memoryBytes);
+  int64_t allowed = 0;
+  for (auto [device, bytes] : options.maxMemory) {
+    allowed = saturatingAdd(allowed, bytes);
+    if (bytes > 0 && (steps.deviceBytes == 0 || bytes < steps.deviceBytes))
+      steps.deviceBytes = bytes;
+  }
+  if (allowed > 0)
+    steps.memoryBytes = allowed;
   pm.addNestedPass<func::FuncOp>(createAbsorbLatentsPass());
+  pm.addNestedPass<func::FuncOp>(createNarrowToRowsPass());
   pm.addPass(createMakeStepsPass(steps));
 }
 
@@ -70,7 +81,7 @@ void partita::buildGraphPipeline(OpPassManager &pm,
   funcs.addPass(createCSEPass());
   funcs.addPass(createRecognizeMasksPass());
   if (!options.steps.empty())
-    addStepPasses(pm, options.steps);
+    addStepPasses(pm, options);
   pm.addNestedPass<func::FuncOp>(createCanonicalizerPass());
   pm.addNestedPass<func::FuncOp>(createCSEPass());
 }

@@ -312,7 +312,7 @@ SmallVector<Value> RankTokensOp::decompose(TensorBuilder &builder) {
   Value last =
       b.materialize(b.create<FullOp>(withSizes(getRows().getType(), rows, i64),
                                      getIdentity(Combiner::Min, i64)));
-  while (std::ssize(ranked) <
+  while (static_cast<int64_t>(ranked.size()) <
          std::min(count, getLogits().getType().getDimSize(1))) {
     Value ranks = b.rank(keys);
     Value isLeft = b.compare(Comparison::Lt, ranks, b.repeat(last, ranks));

@@ -22,7 +22,9 @@ struct StepCache {
   static constexpr StringLiteral kPageCount = "page_count";
   static constexpr StringLiteral kSlotCount = "slot_count";
 
-  int64_t pageTokens;
+  int64_t pageTokens = 0;
+  /// Whether pages hold 8-bit integers and scales.
+  bool isQuantized = false;
   /// Their globals do not exist yet.
   SmallVector<ReadOp> pages, slots;
   /// For each tensor of keys or values, the pages that it has been written to.

@@ -4,7 +4,9 @@ add_partita_library(PartitaTransforms
   Decompose.cpp
   Factors.cpp
   MakeSteps.cpp
+  NarrowToRows.cpp
   RecognizeMasks.cpp
   RequireSizes.cpp
   ShareLogSumExp.cpp
+  StepSizes.cpp
   LINK_LIBS MLIRFuncDialect MLIRPass MLIRTransformUtils PartitaDialect)

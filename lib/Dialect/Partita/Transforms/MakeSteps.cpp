@@ -6,8 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Dialect/Partita/IR/Scratch.h"
-#include "Dialect/Partita/IR/StepBuilder.h"
-#include "Support/Saturating.h"
+#include "Dialect/Partita/Transforms/StepSizes.h"
 #include "partita/Dialect/Partita/IR/SamplingOps.h"
 #include "partita/Dialect/Partita/IR/SequenceOps.h"
 #include "partita/Dialect/Partita/IR/Verification.h"
@@ -134,7 +133,7 @@ static bool hasNoChoice(GatherOp gather) {
                         auto [dim, followed] = subscript;
                         return followed == GatherOp::kIndexed
                                    ? type.getDimSize(dim) == 1
-                                   : std::cmp_equal(followed, dim);
+                                   : followed == static_cast<int64_t>(dim);
                       });
 }
 
@@ -153,31 +152,18 @@ static func::FuncOp makeSingle(func::FuncOp any) {
   return single;
 }
 
-static int64_t countBytesOfOne(ArrayRef<ReadOp> reads) {
-  int64_t bytes = 0;
-  for (ReadOp read : reads) {
-    RankedTensorType type = read.getType();
-    bytes +=
-        *getByteSize(withSizes(type, ArrayRef(getSizes(type)).drop_front()))
-             .getConstant();
-  }
-  return bytes;
-}
-
 namespace {
 struct MakeSteps final : partita::impl::MakeStepsPassBase<MakeSteps> {
   using Base::Base;
   void runOnOperation() override;
 
 private:
-  SymbolsAttr getSymbols();
+  SymbolsAttr getSymbols(int64_t mostTokens);
   void takeStepInputs(func::FuncOp func, int64_t vocabulary, StepCache &cache);
-  /// The numbers of pages and of slots.
-  std::pair<int64_t, int64_t> sizeCache(const StepCache &cache);
 };
 } // namespace
 
-SymbolsAttr MakeSteps::getSymbols() {
+SymbolsAttr MakeSteps::getSymbols(int64_t mostTokens) {
   SmallVector<StringAttr> names;
   SmallVector<int64_t> lowers, uppers;
   auto add = [&](StringRef name, int64_t lower, int64_t upper) {
@@ -187,13 +173,13 @@ SymbolsAttr MakeSteps::getSymbols() {
   };
   for (StringRef name : {step::kTokensSymbol, step::kRunsSymbol,
                          step::kLongestSymbol, step::kRowsSymbol})
-    add(name, 1, stepTokens);
+    add(name, 1, mostTokens);
   add(step::kPagesSymbol, 1,
       static_cast<int64_t>(llvm::PowerOf2Ceil(
           llvm::divideCeilSigned(context.getValue(), pageTokens.getValue()))));
   for (StringRef name :
        {step::kDrawnSymbol, step::kMasksSymbol, step::kReportedSymbol})
-    add(name, 0, stepTokens);
+    add(name, 0, mostTokens);
   add(step::kAdjustedSymbol, 0, INT64_MAX);
   return SymbolsAttr::get(&getContext(), names, lowers, uppers);
 }
@@ -220,20 +206,6 @@ void MakeSteps::takeStepInputs(func::FuncOp func, int64_t vocabulary,
   Value size = b.sizeLike(places, pageTokens.getValue());
   cache.page = b.map<DivOp>(places, size);
   cache.offset = b.map<RemOp>(places, size);
-}
-
-std::pair<int64_t, int64_t> MakeSteps::sizeCache(const StepCache &cache) {
-  int64_t pageBytes = countBytesOfOne(cache.pages);
-  int64_t slotBytes = countBytesOfOne(cache.slots);
-  int64_t room = cacheBytes > 0 ? cacheBytes : INT64_MAX;
-  auto fit = [](int64_t wanted, int64_t least, int64_t bytes, int64_t limit) {
-    return bytes == 0 ? 0 : std::min(wanted, std::max(least, limit / bytes));
-  };
-  int64_t slotCount = fit(slots, 2, slotBytes, pageBytes ? room / 2 : room);
-  return {
-      fit(llvm::divideCeilSigned(cacheTokens.getValue(), pageTokens.getValue()),
-          1, pageBytes, room - saturatingMul(slotCount, slotBytes)),
-      slotCount};
 }
 
 static void chooseTokens(func::FuncOp func) {
@@ -279,9 +251,13 @@ void MakeSteps::runOnOperation() {
     emitError(module.getLoc(), problem);
     signalPassFailure();
   };
-  if (std::min<int64_t>({context, cacheTokens, pageTokens, slots, stepTokens}) <
-      1)
-    return refuse("steps need a context, a cache and counts that are positive");
+  if (std::min<int64_t>({context, pageTokens, slots}) < 1 ||
+      std::min<int64_t>(
+          {cacheTokens, cacheBytes, memoryBytes, deviceBytes, stepTokens}) < 0)
+    return refuse("steps need a context and counts that are positive");
+  if (cacheBits != 0 && cacheBits != 8)
+    return refuse("a cache can be narrowed only to 8 bits, not to " +
+                  Twine(cacheBits.getValue()));
   auto func = symbols.lookup<func::FuncOp>(kForwardFunction);
   if (!func)
     return refuse("there is no function @forward to make steps of");
@@ -291,13 +267,19 @@ void MakeSteps::runOnOperation() {
         name && (name == step::kSingleFunction ||
                  name.getValue().split('.').first == step::kAnyFunction))
       return refuse("steps need the name @" + name.getValue() + " themselves");
-  if (failed(checkForward(func, stepTokens)))
+  MakeStepsPassOptions options = {context,    cacheTokens, cacheBytes,
+                                  cacheBits,  memoryBytes, deviceBytes,
+                                  pageTokens, slots,       stepTokens};
+  int64_t mostTokens = chooseStepTokens(func, options);
+  if (failed(checkForward(func, mostTokens)))
     return signalPassFailure();
 
   int64_t vocabulary = cast<ShapedType>(func.getResultTypes()[0]).getDimSize(1);
-  StepCache cache = {.pageTokens = pageTokens};
+  StepCache cache;
+  cache.pageTokens = pageTokens;
+  cache.isQuantized = cacheBits == 8;
   func.setName(step::kAnyFunction);
-  setSymbols(func, getSymbols());
+  setSymbols(func, getSymbols(mostTokens));
   takeStepInputs(func, vocabulary, cache);
   for (auto op : llvm::to_vector(func.getOps<SequenceOpInterface>())) {
     OpBuilder builder(op);
@@ -305,7 +287,7 @@ void MakeSteps::runOnOperation() {
     op->getResult(0).replaceAllUsesWith(op.page(b));
   }
   chooseTokens(func);
-  auto [pageCount, slotCount] = sizeCache(cache);
+  auto [pageCount, slotCount] = chooseCacheCounts(func, cache, options);
   fixSymbols(func, {{StepCache::kPageCount, pageCount},
                     {StepCache::kSlotCount, slotCount}});
 
@@ -316,11 +298,11 @@ void MakeSteps::runOnOperation() {
   limits[step::kPageTokens] = pageTokens;
   limits[step::kPages] = pageCount;
   limits[step::kSlots] = slotCount;
-  limits[step::kStepTokens] = stepTokens;
+  limits[step::kStepTokens] = mostTokens;
   OpBuilder builder(func);
   auto value = cast<ElementsAttr>(builder.getI64TensorAttr(limits));
-  GlobalOp::create(builder, func.getLoc(), step::kLimitsGlobal, value.getType(),
-                   value);
+  GlobalOp::create(builder, func.getLoc(), step::kLimitsGlobal,
+                   cast<RankedTensorType>(value.getType()), value);
   for (ReadOp read : llvm::concat<ReadOp>(cache.pages, cache.slots))
     GlobalOp::create(builder, read.getLoc(), read.getGlobal(), read.getType(),
                      ElementsAttr());

@@ -62,6 +62,16 @@ def AbsorbLatentsPass
   }];
 }
 
+def NarrowToRowsPass
+    : Partita_Pass<"partita-narrow-to-rows", "::mlir::func::FuncOp"> {
+  let summary = "Computes only the rows that a gather takes";
+  let description = [{
+    Moves a gather of as many whole rows as the symbol `rows` ahead of the ops that
+    work row by row and serve only it, if a product is among them. In a decoder,
+    only those tokens then pass what follows the last attention.
+  }];
+}
+
 def MakeStepsPass : Partita_Pass<"partita-make-steps", "::mlir::ModuleOp"> {
   let summary = "Turns a decoder without a cache into the engine's steps";
   let description = [{
@@ -73,15 +83,21 @@ def MakeStepsPass : Partita_Pass<"partita-make-steps", "::mlir::ModuleOp"> {
     Option<"context", "context", "int64_t", "0",
            "The most tokens that a request may reach">,
     Option<"cacheTokens", "cache-tokens", "int64_t", "0",
-           "The tokens that all pages hold">,
+           "The tokens that all pages hold; by default, as memory allows">,
     Option<"cacheBytes", "cache-bytes", "int64_t", "0",
            "If not zero, pages and slots shrink to this size in all">,
+    Option<"cacheBits", "cache-bits", "int64_t", "0",
+           "If 8, pages hold integers and scales instead of floats">,
+    Option<"memoryBytes", "memory-bytes", "int64_t", "0",
+           "If not zero, the memory of all devices, to which defaults shrink">,
+    Option<"deviceBytes", "device-bytes", "int64_t", "0",
+           "If not zero, the memory of the smallest device">,
     Option<"pageTokens", "page-tokens", "int64_t", "32",
            "The tokens that one page holds">,
     Option<"slots", "slots", "int64_t", "64",
            "The states that each recurrence keeps">,
-    Option<"stepTokens", "step-tokens", "int64_t", "512",
-           "The most tokens in one step">
+    Option<"stepTokens", "step-tokens", "int64_t", "0",
+           "The most tokens in one step; by default 512, if memory allows">
   ];
 }
 
