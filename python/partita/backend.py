@@ -16,7 +16,7 @@ from partita.capture.aot import Compiled, compile_graph
 from partita.capture.interior import Interior
 from partita.capture.naming import ModelNames
 from partita.capture.overlap import dispatch_on_overlap
-from partita.device_map import check_against_model, look_up, main_device, named_weights
+from partita.device_map import look_up, main_device
 from partita.errors import CannotCompile, Error, warn
 from partita.execution.compilation import Compiler
 from partita.execution.history import History
@@ -26,6 +26,7 @@ from partita.execution.residence import move_weight
 from partita.options import Options
 from partita.recording.linking import Linked
 from partita.recording.running import compile_linked
+from partita.weights import check_against_model, named_weights
 
 # Marks a model, and its copies, whose weights are on GPUs only because Partita moved them.
 _PLACED = "_partita_placed"

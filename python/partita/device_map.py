@@ -1,26 +1,18 @@
 """Device maps, spelled and understood as in accelerate."""
 
 import contextlib
-import difflib
 import json
 import os
 from collections.abc import Mapping
 from typing import Literal
 
-import torch
-
-from partita.adapters.bitsandbytes import quantization_state
-from partita.errors import BadOption, Error, warn
+from partita.errors import BadOption, Error
+from partita.gpus import current_gpu
 from partita.native.compiler import read_option
 
 # A logical device, or where an offloaded weight is stored.
 Device = int | Literal["cpu", "disk"]
 DeviceMap = dict[str, Device]
-
-
-def current_gpu() -> int:
-    """Asking PyTorch before it has started CUDA would start it."""
-    return torch.cuda.current_device() if torch.cuda.is_initialized() else 0
 
 
 def _spelled(device: object) -> int | str:
@@ -80,32 +72,3 @@ def look_up(device_map: DeviceMap, name: str) -> Device | None:
 def main_device(device_map: DeviceMap) -> int:
     """The device that computes with offloaded weights."""
     return next((device for device in device_map.values() if isinstance(device, int)), 0)
-
-
-def named_weights(model: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """Parameters, buffers and quantisation state, a tied one under each of its names."""
-    return {
-        **dict(model.named_parameters(remove_duplicate=False)),
-        **dict(model.named_buffers(remove_duplicate=False)),
-        **quantization_state(model),
-    }
-
-
-def check_against_model(device_map: DeviceMap, model: torch.nn.Module) -> None:
-    """Refuses a map that leaves saved state out, and warns of keys that name nothing."""
-    modules = dict(model.named_modules(remove_duplicate=False))
-    weights = named_weights(model)
-    for key in device_map:
-        if key not in modules and key not in weights:
-            nearest = difflib.get_close_matches(key, [*modules, *weights], n=1, cutoff=0)
-            warn(f"the device map's key {key!r} names nothing; the nearest name is {nearest[0]!r}")
-
-    def is_saved(name: str) -> bool:
-        owner, _, attribute = name.rpartition(".")
-        return owner in modules and attribute not in modules[owner]._non_persistent_buffers_set
-
-    covered = {id(w) for name, w in weights.items() if look_up(device_map, name) is not None}
-    missing = [name for name, w in weights.items() if id(w) not in covered and is_saved(name)]
-    if missing:
-        rest = f" and {len(missing) - 5} more" if len(missing) > 5 else ""
-        raise Error(f"the device map gives no device for {', '.join(missing[:5])}{rest}")

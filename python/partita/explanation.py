@@ -10,7 +10,6 @@ from torch import Tensor, fx, nn
 
 from partita.backend import Backend
 from partita.capture.aot import Compiled
-from partita.device_map import named_weights
 from partita.execution.plan import UnsupportedOp
 from partita.importer.nodes import results_of
 from partita.importer.sizes import hint
@@ -19,6 +18,7 @@ from partita.options import Options
 from partita.recording.linking import Linked
 from partita.report import describe_placement
 from partita.stand_in import stand_ins
+from partita.weights import named_weights
 
 
 @dataclass(frozen=True, repr=False)

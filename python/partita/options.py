@@ -4,16 +4,20 @@ import inspect
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
-import torch
-
-from partita.device_map import Device, DeviceMap, current_gpu, parse_device_map, parse_strategy
+from partita.device_map import Device, DeviceMap, parse_device_map, parse_strategy
 from partita.errors import Error
+from partita.gpus import Gpus, PyTorchGpus, current_gpu
 from partita.native.compiler import choose_chip, read_option
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Options:
+    gpus: Gpus = PyTorchGpus()
+
     def __init__(
         self,
         *,
@@ -35,8 +39,11 @@ class Options:
 
         if target is not None:
             target = read_option("target", str(target))
-        if target == "cuda" and not torch.cuda.is_available():
-            raise Error("target is 'cuda', but PyTorch finds no GPU or no driver; use host or sim")
+        if target == "cuda" and not self.gpus.count():
+            raise Error(
+                f"target is 'cuda', but {self.gpus.asked} finds no GPU or no driver; "
+                "use host or sim"
+            )
         self.target = target or self._default_target()
 
         self.devices = None if devices is None else _parse_devices(devices)
@@ -49,7 +56,7 @@ class Options:
         self.check_devices_exist(self.device_map or {})
 
     @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
         known = inspect.signature(cls).parameters
         for key in keywords:
             if key not in known:
@@ -59,7 +66,7 @@ class Options:
     def _default_target(self) -> str:
         # As in accelerate, a map without a GPU means running on the CPU.
         wants_gpu = not self.device_map or any(isinstance(v, int) for v in self.device_map.values())
-        return "cuda" if wants_gpu and _usable_gpus() else "host"
+        return "cuda" if wants_gpu and self.usable_gpus() else "host"
 
     @property
     def places_weights(self) -> bool:
@@ -77,21 +84,21 @@ class Options:
     def _check_device(self, device: int, need: str) -> None:
         if self.devices is not None and device >= len(self.devices):
             raise Error(f"{need}, but `devices` gives only {len(self.devices)}")
-        if self.target == "cuda" and self.physical(device) >= torch.cuda.device_count():
+        if self.target == "cuda" and self.physical(device) >= self.gpus.count():
             raise Error(
                 f"{need}, but there is no GPU {self.physical(device)}; "
                 "`devices=[0, 0]` runs two logical devices on one GPU"
             )
 
     def check_gpus_are_usable(self, device_map: Mapping[str, Device]) -> None:
-        for gpu in self._gpus_of(device_map) if self.target == "cuda" else ():
-            if not choose_chip([capability := torch.cuda.get_device_capability(gpu)]):
+        for gpu in self.gpus_of(device_map) if self.target == "cuda" else ():
+            if not choose_chip([capability := self.gpus.capability(gpu)]):
                 raise Error(
                     f"GPU {gpu} has compute capability {capability[0]}.{capability[1]}, but "
                     "Partita needs 8.0; choose others with `devices`, or pass target='host'"
                 )
 
-    def _gpus_of(self, device_map: Mapping[str, Device]) -> set[int]:
+    def gpus_of(self, device_map: Mapping[str, Device]) -> set[int]:
         stages = {stage for stage in device_map.values() if isinstance(stage, int)} or {0}
         width = self.tensor_parallel
         return {self.physical(stage * width + rank) for stage in stages for rank in range(width)}
@@ -100,7 +107,7 @@ class Options:
         """Where a model goes that nothing places: on the current GPU, if Partita can use it."""
         if self.target != "cuda" or self.devices is not None or self.tensor_parallel > 1:
             return {}
-        usable = _usable_gpus()
+        usable = self.usable_gpus()
         gpu = current_gpu() if current_gpu() in usable or not usable else usable[0]
         return {"": gpu} if gpu else {}
 
@@ -112,8 +119,10 @@ class Options:
     def physical(self, device: int) -> int:
         return device if self.devices is None else self.devices[device]
 
-    def torch_device(self, device: int) -> torch.device:
+    def torch_device(self, device: int) -> "torch.device":
         """Where PyTorch keeps the tensors of a logical device; a negative one is host memory."""
+        import torch
+
         if self.target != "cuda" or device < 0:
             return torch.device("cpu")
         return torch.device("cuda", self.physical(device))
@@ -139,8 +148,8 @@ class Options:
         if self.target != "cuda":
             return {}
         self.check_gpus_are_usable(device_map)
-        gpus = self._gpus_of(device_map)
-        return {"chip": choose_chip(map(torch.cuda.get_device_capability, gpus))}
+        gpus = self.gpus_of(device_map)
+        return {"chip": choose_chip(map(self.gpus.capability, gpus))}
 
     def for_planner(self, limits: Mapping[int, int]) -> dict[str, str]:
         """The further options that have the compiler plan a map."""
@@ -155,28 +164,23 @@ class Options:
         if self.devices is not None:
             return len(self.devices)
         if self.target == "cuda":
-            return torch.cuda.device_count()
+            return self.gpus.count()
         simulated = int(os.environ.get("PARTITA_SIM_DEVICES", "2"))
         return simulated if self.target == "sim" else self.tensor_parallel
 
-    def free_memory(self, held_by_model: Callable[[torch.device], int]) -> dict[int, int]:
+    def free_memory(self, held_by_model: Callable[[int], int]) -> dict[int, int]:
         """Nine tenths of what each GPU can give the model, as in accelerate."""
-        limits, usable = {}, _usable_gpus() if self.target == "cuda" else ()
+        limits, usable = {}, self.usable_gpus() if self.target == "cuda" else ()
         for device in range(self._device_count() if self.target == "cuda" else 0):
             limits[device] = 0
             if (gpu := self.physical(device)) in usable:
-                cached = torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
-                own = held_by_model(self.torch_device(device))
+                room = self.gpus.available_bytes(gpu) + held_by_model(device)
                 sharers = 1 if self.devices is None else self.devices.count(gpu)
-                limits[device] = (
-                    (torch.cuda.mem_get_info(gpu)[0] + cached + own) * 9 // 10 // sharers
-                )
+                limits[device] = room * 9 // 10 // sharers
         return limits
 
-
-def _usable_gpus() -> list[int]:
-    gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
-    return [gpu for gpu in gpus if choose_chip([torch.cuda.get_device_capability(gpu)])]
+    def usable_gpus(self) -> list[int]:
+        return [gpu for gpu in range(self.gpus.count()) if choose_chip([self.gpus.capability(gpu)])]
 
 
 def _is_index(value: object) -> bool:

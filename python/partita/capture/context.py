@@ -1,6 +1,8 @@
 """Tells code in other libraries whether it runs within one of Partita's captures."""
 
-from collections.abc import Callable
+import contextlib
+import gc
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -8,6 +10,7 @@ import torch
 from torch._dynamo.eval_frame import skip_code
 
 from partita.capture import dynamo
+from partita.progress import showing_progress
 
 recording = ContextVar("recording", default=False)
 """Set while the recorder runs the model's Python, on tensors that stand in for the real ones."""
@@ -19,6 +22,20 @@ checkpoint_handler: ContextVar[Callable[..., Any] | None] = ContextVar(
     "checkpoint_handler", default=None
 )
 """If set, it takes the calls of `torch.utils.checkpoint.checkpoint`, with their arguments."""
+
+
+@contextlib.contextmanager
+def capturing_model() -> Iterator[None]:
+    """A collection would run finalisers in the midst of a recording, and takes long."""
+    collects, token = gc.isenabled(), capturing.set(True)
+    gc.disable()
+    try:
+        with showing_progress("capturing the model"):
+            yield
+    finally:
+        capturing.reset(token)
+        if collects:
+            gc.enable()
 
 
 class RecordAgain(BaseException):

@@ -9,8 +9,9 @@ from torch import Tensor, fx, nn
 from partita.adapters import accelerate
 from partita.adapters.bitsandbytes import check_quantization, renew_hooked_forwards
 from partita.adapters.transformers import planned_splits
-from partita.device_map import DeviceMap, look_up, main_device, named_weights, parse_device_map
+from partita.device_map import DeviceMap, look_up, main_device, parse_device_map
 from partita.options import Options
+from partita.weights import named_weights
 
 
 class ModelNames:

@@ -29,6 +29,8 @@ class Image:
     """Safetensors files, indices or folders, which the runtime maps."""
     weights: Mapping[str, Weight] = field(default_factory=dict)
     """These come ahead of the checkpoints' weights of the same names."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """The program's name for each other name of a tied weight."""
     stop_tokens: Sequence[int] = ()
     text_folder: Path | None = None
     """Holds the tokenizer and the chat template."""

@@ -88,8 +88,9 @@ class Residence:
         homes = self.homes.items() if self._options.tensor_parallel > 1 else ()
         return {name: -1 if x.home.split is None else x.home.split for name, x in homes}
 
-    def bytes_on(self, gpu: torch.device) -> int:
-        """What the model's weights take there now."""
+    def bytes_on(self, device: int) -> int:
+        """What the model's weights take on a logical device's GPU now."""
+        gpu = self._options.torch_device(device)
         weights = {id(tensor): tensor for tensor in self._tensors.values()}.values()
         parts = (part for weight in weights for part in stored_tensors(weight))
         return sum(part.nbytes for part in parts if part.device == gpu)

@@ -7,13 +7,13 @@ from typing import Any
 
 from torch import nn
 
-from partita.device_map import check_against_model
 from partita.errors import Error
 from partita.exporting.call import Call
 from partita.exporting.folder import check_replaceable, write_folder
 from partita.exporting.importing import Module, import_calls
 from partita.module import CompiledModule, as_module
 from partita.options import Options
+from partita.weights import check_against_model
 
 __all__ = ["Call", "export", "import_model"]
 

@@ -8,7 +8,6 @@ from torch import Tensor, fx, nn
 
 from partita.adapters import accelerate, bitsandbytes
 from partita.capture.naming import ModelNames
-from partita.device_map import named_weights
 from partita.errors import Error
 from partita.execution.plan import Plan, list_unsupported, plan_graph
 from partita.exporting.call import BoundCall, Call
@@ -21,6 +20,7 @@ from partita.importer.names import with_named_sizes, with_named_values
 from partita.importer.nodes import place_of
 from partita.importer.sizes import Declaration
 from partita.options import Options
+from partita.weights import named_weights, unsaved_names
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,7 @@ def import_calls(model: nn.Module, calls: Mapping[str, Call], options: Options) 
             state.check_argument(argument)
 
     # A checkpoint has no buffer that is not persistent, so the program keeps the small ones.
-    unsaved = {
-        f"{prefix}.{name}".strip(".")
-        for prefix, module in model.named_modules(remove_duplicate=False)
-        for name in module._non_persistent_buffers_set
-    }
+    unsaved = unsaved_names(model)
     weight_names = {
         id(weight): names.canonical[name]
         for name, weight in weights.items()
@@ -102,7 +98,8 @@ def _import(
     for target, value in updates.items():
         part.write(target, value)
     function = part.finish(results)
-    _check_self_contained(function, plan)
+    if problem := needs_python(function, plan):
+        raise Error(f"cannot export {problem}")
     return with_named_values(function, trace.inputs.values())
 
 
@@ -123,13 +120,15 @@ def _declared_symbols(trace: Trace, inputs: Sequence[fx.Node]) -> dict[sympy.Sym
     return declared
 
 
-def _check_self_contained(function: Function, plan: Plan) -> None:
+def needs_python(function: Function, plan: Plan) -> str | None:
+    """Describes what keeps a function from running by itself, if anything does."""
     for source in function.input_sources:
         if isinstance(source, HostInput):
-            raise Error(f"cannot export {source.description}, which only Python can supply")
+            return f"{source.description}, which only Python can supply"
     for size in function.symbols.values():
         if not isinstance(size, sympy.Symbol):
-            raise Error(f"cannot export the size {size}, which only Python can evaluate")
+            return f"the size {size}, which only Python can evaluate"
     for step in plan.steps:
         if isinstance(step, fx.Node) and step.op != "placeholder":
-            raise Error(f"cannot export {step.target} at {place_of(step)}, which Python must run")
+            return f"{step.target} at {place_of(step)}, which Python must run"
+    return None

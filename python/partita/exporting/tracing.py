@@ -17,12 +17,12 @@ from torch.utils._python_dispatch import _disable_current_modes
 from partita import patches
 from partita.capture import aot, dynamo
 from partita.capture.writes import new_values
-from partita.device_map import named_weights
 from partita.errors import Error
 from partita.exporting.call import BoundCall
 from partita.exporting.objects import Objects, Snapshot
 from partita.importer.nodes import is_scalar, results_of
 from partita.importer.sizes import hint, shape_of
+from partita.weights import named_weights
 
 _CPU = torch.device("cpu")
 

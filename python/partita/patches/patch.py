@@ -24,6 +24,8 @@ class When(enum.Enum):
     """While Partita runs AOTAutograd."""
     EXPORT = enum.auto()
     """While Partita runs `torch.export`."""
+    ENGINE = enum.auto()
+    """While Partita records a decoder for an engine."""
 
 
 class Patch:

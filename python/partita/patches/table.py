@@ -19,6 +19,7 @@ from partita.capture import (
     strides,
     symbolic,
 )
+from partita.engine.capture import hooks
 from partita.importer.rules.checks import multilabel_margin_loss
 from partita.importer.rules.resampling import RESIZINGS
 from partita.patches import fakes, tracer
@@ -35,6 +36,9 @@ _FUNCTIONAL = "torch._subclasses.functional_tensor"
 _STAGES = "torch._functorch._aot_autograd"
 _CAPTURING = "transformers.utils.output_capturing"
 _CONFIGS = "transformers.configuration_utils"
+_MODELS = "transformers.modeling_utils"
+_MASKS = "transformers.masking_utils"
+_EXPERTS = "transformers.integrations.moe"
 
 _NO_LIMITS = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), 2**31 - 1)
 _AUTOGRAD = (DispatchKey.Autograd,)
@@ -257,7 +261,7 @@ TABLE = {
         When.AOT,
         "the gradient of transformers' grouped product loops over the experts in Python",
         Kernel("transformers.grouped_mm_fallback.default", experts.grouped_mm, _AUTOGRAD),
-        library="transformers.integrations.moe",
+        library=_EXPERTS,
         only_with="torch:ops.transformers.grouped_mm_fallback",
     ),
     "one_hot": Patch(
@@ -337,5 +341,26 @@ TABLE = {
         Replace(f"{_CONFIGS}:PreTrainedConfig.get_text_config", transformers.adapt_text_config),
         library=_CONFIGS,
         before="2.13",
+    ),
+    # The registries of transformers. Only a change to a model's config would select an entry.
+    "engine's attention": Patch(
+        When.ENGINE,
+        "grouped heads are repeated, and attention with sinks is not recognised",
+        Replace(f"{_MODELS}:AttentionInterface.get_interface", hooks.adapt_attention),
+        library=_MODELS,
+        only_with=f"{_MODELS}:AttentionInterface.get_interface",
+    ),
+    "engine's masks": Patch(
+        When.ENGINE,
+        "a mask is computed, where the engine needs its window or its chunk",
+        Replace(f"{_MASKS}:AttentionMaskInterface.__getitem__", hooks.adapt_masks),
+        library=_MASKS,
+    ),
+    "engine's experts": Patch(
+        When.ENGINE,
+        "the experts loop in Python, or sort the tokens like any operator that mixes them",
+        Replace(f"{_EXPERTS}:ExpertsInterface.get_interface", hooks.adapt_experts),
+        library=_EXPERTS,
+        only_with=f"{_EXPERTS}:ExpertsInterface.get_interface",
     ),
 }

@@ -1,10 +1,9 @@
 """Sends each call to a recording that fits it, to a new recording, or else to Dynamo."""
 
 import contextlib
-import gc
 import itertools
 import logging
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -13,7 +12,6 @@ from torch import Tensor
 
 from partita.capture import context, dynamo
 from partita.errors import warn
-from partita.progress import showing_progress
 from partita.recording.arguments import Arguments
 from partita.recording.record import ModelError, record
 from partita.recording.refusals import Declined, NeedsValues
@@ -48,20 +46,6 @@ def _can_record() -> bool:
         or torch._C._get_tracing_state()
         or torch.autograd.forward_ad._current_level >= 0
     )
-
-
-@contextlib.contextmanager
-def _capturing() -> Iterator[None]:
-    """A collection would run finalisers in the midst of a recording, and takes long."""
-    collects, token = gc.isenabled(), context.capturing.set(True)
-    gc.disable()
-    try:
-        with showing_progress("capturing the model"):
-            yield
-    finally:
-        context.capturing.reset(token)
-        if collects:
-            gc.enable()
 
 
 class NotRecorded(Exception):
@@ -126,7 +110,7 @@ class Calls:
                 cause = self._review(key, arguments)
                 # A library that the first compilation imports may change classes of PyTorch.
                 for _ in range(2):
-                    with _capturing():
+                    with context.capturing_model():
                         replay = self._record(arguments, sizes)
                     self._count(replay, cause)
                     if replay.difference() is None:

@@ -184,6 +184,7 @@ class Observer:
         is_bookkeeping = package == "torch._dynamo.mutation_guard" or (
             package == "torch._dynamo.utils" and code.co_qualname.startswith("ExactWeakKey")
         )
+        is_message |= path == logging.__file__ and not self._reach.is_complete
         if code is _IMPORT or is_message or is_bookkeeping:
             return _Role.UNRECORDED
         if path.startswith(_PLUMBING):
@@ -222,6 +223,7 @@ class Observer:
             is_allowed = self._is_allowed_in_torch(function, owner, name, caller)
         else:
             is_allowed = name in _PURE_NAMES or (module in _PURE_MODULES and name not in _IMPURE)
+            is_allowed |= not self._reach.is_complete
         if not is_allowed:
             raise Declined(f"the call uses {module}.{name}")
         if module == "torch._C" and type(function.__self__).__name__ == "PyCapsule":

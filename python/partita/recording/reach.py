@@ -72,8 +72,9 @@ def _is_library(module: types.ModuleType) -> bool:
 
 
 class Reach:
-    def __init__(self, watch: Watch) -> None:
-        self._watch = watch
+    def __init__(self, watch: Watch, is_complete: bool = True) -> None:
+        """Unless it is to be complete, it passes over what it cannot watch."""
+        self._watch, self.is_complete = watch, is_complete
         # Every import would count as a change.
         self.seen: dict[int, Any] = {id(sys.modules): sys.modules}
         self.places: dict[int, list[tuple[Any, Any]]] = {}
@@ -240,6 +241,8 @@ class Reach:
     def _add_object(self, value: Any) -> None:
         kind = type(value)
         if not is_python_class(kind) or kind.__module__ == "partita.backend":
+            if not self.is_complete:
+                return
             raise Declined(f"the call can reach a {kind.__module__}.{kind.__qualname__}")
         self._watch.add_type(value)
         self.add(kind)

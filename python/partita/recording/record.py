@@ -6,7 +6,7 @@ import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -162,6 +162,53 @@ def record(
     if any(reference() is not None for reference in references):
         _forget_memoized(reach)
     return recording
+
+
+class Snapshot(NamedTuple):
+    tape: Tape
+    symbols: Symbols
+    conditions: Sequence[Any]
+    held: Sequence[Tensor]
+    """The inputs of the tape that follow the arguments."""
+
+
+def record_once(
+    function: Callable[..., Tensor],
+    arguments: Arguments,
+    variation: Variation,
+    device: torch.device,
+) -> Snapshot:
+    """For a call that no Python will repeat, and that may so reach what cannot be watched.
+
+    Raises Declined, NeedsValues, RecordAgain, or what the function does.
+    """
+    symbols, watch = Symbols(variation.declared), Watch()
+    reach, sizes = Reach(watch, is_complete=False), Sizes(symbols)
+    held: list[Tensor] = []
+
+    def adopt(tensor: Tensor) -> bool:
+        held.append(tensor)
+        return True
+
+    recorder = Recorder(sizes, device, adopt)
+    observer = Observer(recorder, reach, has_symbols=True)
+    args, kwargs, _ = variation.stand_ins(
+        arguments, symbols, sizes.leaves["size"], recorder.add_input
+    )
+    reach.add(function)
+    try:
+        with symbols.tracing(), _as_compiling(observer), recorder.active(), observer.active():
+            result = call_recorded(function, args, kwargs)
+    finally:
+        with contextlib.suppress(Declined):
+            watch.undo()
+        _forget_memoized(reach)
+    if recorder.failure or sizes.needed:
+        raise recorder.failure or NeedsValues(sizes.needed)
+    if any(symbols.env.replace(term) != term for term in symbols.terms):
+        raise NeedsValues(range(len(symbols.terms)))
+    recorder.tape.results = [recorder.value_of(result).number]
+    return Snapshot(recorder.tape, symbols, [*sizes.conditions, *symbols.assumptions()], held)
 
 
 def _stand_ins(recorder: Recorder) -> Iterator[Any]:

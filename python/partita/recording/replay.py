@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import json
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -18,11 +17,10 @@ from partita.capture.lent import any_is_lent, in_common_storages
 from partita.capture.naming import ModelNames
 from partita.execution.lowering import GraphLowering
 from partita.options import Options
-from partita.recording import blocks
 from partita.recording.arguments import Arguments
 from partita.recording.encoding import Tree, tagged
 from partita.recording.graphs import Graph
-from partita.recording.keeping import KeptGraphs, key_of
+from partita.recording.keeping import KeptGraphs
 from partita.recording.linking import Linked, link
 from partita.recording.outcome import Scene
 from partita.recording.record import Recording
@@ -30,7 +28,7 @@ from partita.recording.refusals import Declined
 from partita.recording.running import interior_results
 from partita.recording.symbols import Symbol, Symbols
 from partita.recording.tape import Tape
-from partita.recording.tracing import trace
+from partita.recording.tracing import find_or_trace
 from partita.recording.variation import Variation, expect_to_vary
 from partita.recording.watch import Change
 from partita.sharded.tensor import Sharded
@@ -135,10 +133,6 @@ class Replay:
         return self._outcome.repeat(Scene(inputs, results, objects, sizes))
 
 
-def _holds(conditions: Iterable[Tree], symbols: Symbols) -> bool:
-    return all(symbols.evaluate(symbols.expression(condition)) for condition in conditions)
-
-
 class Replays:
     """Makes those of one model, which share graphs and programs where their tapes are equal."""
 
@@ -159,13 +153,12 @@ class Replays:
         tape, symbols = recording.tape, recording.symbols
         inputs = [*symbols.values, *arguments.tensors, *recording.held.fetch()]
         names = self._backend.names_of(recording.held.owners.values(), inputs)
-        blocks.unify_symbols(tape, symbols)
-        key = key_of(tape, symbols.declared, self.device)
+        linking = functools.partial(self._link, tape=tape, recorded=symbols)
         with torch.inference_mode(False), torch._C._DisableAutocast():
-            graph, linked = self._graph(key, tape, symbols)
+            graph, linked = find_or_trace(self._kept, tape, symbols, self.device, linking)
             programs = self._programs.setdefault((id(graph), _placement(tape, names, inputs)), [])
             is_new_graph = not programs and bool(tape.steps)
-            program = next((x for x in programs if _holds(x.conditions, symbols)), None)
+            program = next((x for x in programs if symbols.satisfy(x.conditions)), None)
             if program is None:
                 program = self._compile(graph, linked, recording, names, inputs)
                 programs.append(program)
@@ -177,30 +170,6 @@ class Replays:
         assumed = map(symbols.expression, (*graph.conditions, *program.conditions))
         match = variation.matcher(symbols, [*recording.conditions, *assumed])
         return Replay(recording, program, match, arguments, is_new_graph)
-
-    def _graph(
-        self, key: bytes, tape: Tape, recorded: Symbols
-    ) -> tuple[Graph, tuple[Linked, Symbols] | None]:
-        for graph in self._kept.find(key, tape):
-            if _holds(graph.conditions, recorded):
-                return graph, None
-        spans = blocks.repeated_spans(tape)
-        while True:
-            symbols = Symbols(recorded.declared)
-            try:
-                with tracing(TracingContext(symbols.mode)), symbols.tracing():
-                    graph = trace(tape, blocks.cut(tape, spans), symbols)
-                # A kept graph then differs in nothing from a fresh one.
-                graph = Graph.from_json(json.loads(json.dumps(graph)))
-                linked = self._link(graph, tape, recorded)
-            except Declined:
-                if not spans:
-                    raise
-                spans = []  # Its blocks write to one another's values.
-            else:
-                description = f"{len(tape.steps)} operators in {len(graph.blocks)} distinct blocks"
-                self._kept.add(key, tape, graph, description)
-                return graph, linked
 
     def _link(self, graph: Graph, tape: Tape, recorded: Symbols) -> tuple[Linked, Symbols]:
         """For the sizes at hand. One row has better kernels, so a size of 1 becomes a number."""

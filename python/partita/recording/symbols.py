@@ -176,6 +176,9 @@ class Symbols:
         """For the call's real sizes."""
         return self.function(expression)(*self.values)
 
+    def satisfy(self, conditions: Iterable[Tree]) -> bool:
+        return all(self.evaluate(self.expression(condition)) for condition in conditions)
+
     def function(self, expressions: Any) -> Callable[..., Any]:
         """Takes a value for each symbol."""
         terms = [x if x.is_Symbol else sympy.Symbol(f"_{at}") for at, x in enumerate(self.terms)]

@@ -2,14 +2,16 @@
 
 import base64
 import contextlib
+import json
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, fx
 from torch._functorch._aot_autograd import descriptors
 from torch._functorch._aot_autograd.schemas import OutputType
+from torch._guards import TracingContext, tracing
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils.checkpoint import CheckpointPolicy
@@ -18,13 +20,15 @@ from partita.capture import aot
 from partita.importer.nodes import is_scalar
 from partita.importer.sizes import hint
 from partita.recording import graphs
-from partita.recording.blocks import Block
+from partita.recording.blocks import Block, cut, repeated_spans, unify_symbols
 from partita.recording.encoding import Tree, decode, encode, tagged
 from partita.recording.graphs import BlockGraph, Graph, Node, Output, Use
+from partita.recording.keeping import KeptGraphs, key_of
 from partita.recording.refusals import Declined
 from partita.recording.symbols import Symbols, TensorType
 from partita.recording.tape import AUTOCAST_DEVICES, Input, Mode, Operation, Tape
 
+_Linked = TypeVar("_Linked")
 _OWN_MEMORY = (OutputType.non_alias, OutputType.unsafe_view_alias)
 _OF_INPUT = (OutputType.alias_of_input, OutputType.is_input)
 
@@ -35,6 +39,38 @@ class _DifferentiableViews(Declined):
     def __init__(self, places: Collection[int]) -> None:
         super().__init__("a result that needs a gradient is a view")
         self.places = places
+
+
+def find_or_trace(
+    kept: KeptGraphs,
+    tape: Tape,
+    recorded: Symbols,
+    device: torch.device | None,
+    link: Callable[[Graph], _Linked],
+) -> tuple[Graph, _Linked | None]:
+    """A new graph comes with what `link` makes of it, which shows that its blocks fit together."""
+    unify_symbols(tape, recorded)
+    key = key_of(tape, recorded.declared, device)
+    for graph in kept.find(key, tape):
+        if recorded.satisfy(graph.conditions):
+            return graph, None
+    spans = repeated_spans(tape)
+    while True:
+        symbols = Symbols(recorded.declared)
+        try:
+            with tracing(TracingContext(symbols.mode)), symbols.tracing():
+                graph = trace(tape, cut(tape, spans), symbols)
+            # A kept graph then differs in nothing from a fresh one.
+            graph = Graph.from_json(json.loads(json.dumps(graph)))
+            linked = link(graph)
+        except Declined:
+            if not spans:
+                raise
+            spans = []  # Its blocks write to one another's values.
+        else:
+            description = f"{len(tape.steps)} operators in {len(graph.blocks)} distinct blocks"
+            kept.add(key, tape, graph, description)
+            return graph, linked
 
 
 def trace(tape: Tape, blocks: Sequence[Block], symbols: Symbols) -> Graph:

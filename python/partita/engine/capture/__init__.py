@@ -1,0 +1,1 @@
+"""Captures a decoder of transformers over one packed row of tokens."""

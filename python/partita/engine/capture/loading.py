@@ -1,0 +1,116 @@
+"""Loads a checkpoint with transformers, and captures it."""
+
+import sys
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from partita.engine.capture.borrowing import as_array, on_host
+from partita.engine.capture.forward import capture_model
+from partita.engine.capture.locating import Locator
+from partita.engine.capture.text import has_tokenizer, text_files
+from partita.engine.checkpoint import Checkpoint, read_json
+from partita.engine.kept import Start
+from partita.errors import CannotCompile, Error
+from partita.options import Options
+from partita.weights import named_weights
+
+_WATCHED = ("transformers", "transformers_modules", "peft", "tokenizers")
+# In the order in which transformers looks for them.
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+def capture_checkpoint(checkpoint: Checkpoint, options: Options) -> Start:
+    if checkpoint.path.is_file():
+        raise Error(f"{checkpoint.path} is a file; pass the folder that it is in")
+    with torch.inference_mode(False), torch.device("cpu"):
+        model, missing = _load(checkpoint)
+    ran: set[str] = set()
+    decoder, tensors = capture_model(model, options, ran)
+    known = named_weights(model)
+    if lacking := [name for name in tensors if id(known.get(name)) in missing]:
+        rest = f" and {len(lacking) - 3} more" if len(lacking) > 3 else ""
+        raise Error(f"{checkpoint.path} has no values for {', '.join(lacking[:3])}{rest}")
+
+    locator, stored, computed = Locator(_weight_files(checkpoint)), {}, {}
+    for name, tensor in tensors.items():
+        if found := locator.locate(weight := on_host(name, tensor)):
+            stored[name] = found
+        else:
+            computed[name] = as_array(weight)
+    adapter = checkpoint.adapter
+    text = adapter if adapter and has_tokenizer(adapter) else checkpoint.path
+    files = text_files(text, checkpoint.trusts_code)
+    return Start(decoder, stored, computed, files, _code(ran))
+
+
+def _load(checkpoint: Checkpoint) -> tuple[Any, set[int]]:
+    """Also returns the ids of the weights that transformers has made up."""
+    path, settings = checkpoint.path, {"trust_remote_code": checkpoint.trusts_code}
+    described = read_json(path / "config.json")
+    if "auto_map" in described and not checkpoint.trusts_code:
+        if described.get("model_type") not in transformers.CONFIG_MAPPING:
+            raise Error(
+                f"{path} needs code of its own. If you trust that, pass trust_remote_code=True, "
+                "or --trust-remote-code"
+            )
+    try:
+        config = transformers.AutoConfig.from_pretrained(path, **settings)
+        model, report = _auto_class(config).from_pretrained(
+            path, dtype=checkpoint.dtype or "auto", output_loading_info=True, **settings
+        )
+        known = named_weights(model)
+        missing = {id(known[name]) for name in report["missing_keys"] if name in known}
+        # transformers itself loads an adapter that lies beside its model.
+        if checkpoint.adapter not in (None, path):
+            import peft
+
+            model = peft.PeftModel.from_pretrained(model, checkpoint.adapter, torch_device="cpu")
+    except Error:
+        raise
+    except Exception as error:  # Each library has its own for a damaged file.
+        raise Error(f"cannot load {path}: {error}") from error
+    return model, missing
+
+
+def _auto_class(config: Any) -> Any:
+    is_remote = "AutoModelForCausalLM" in (getattr(config, "auto_map", None) or ())
+    if is_remote or type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        if not config.is_encoder_decoder:
+            return transformers.AutoModelForCausalLM
+    elif type(config) in transformers.MODEL_FOR_MULTIMODAL_LM_MAPPING:
+        return transformers.AutoModelForMultimodalLM
+    kind = "an encoder-decoder" if config.is_encoder_decoder else "no decoder of text"
+    raise CannotCompile(f"cannot serve a model of the type {config.model_type}: it is {kind}")
+
+
+def _weight_files(checkpoint: Checkpoint) -> list[Path]:
+    """Those that have been loaded, and are so known to be sound."""
+
+    def first_of(folder: Path, names: Collection[str]) -> list[Path]:
+        for name in names:
+            if (folder / name).exists():
+                return [folder / name]
+            if (index := folder / f"{name}.index.json").exists():
+                return sorted({folder / shard for shard in read_json(index)["weight_map"].values()})
+        return []
+
+    files = first_of(checkpoint.path, _WEIGHT_FILES)
+    if checkpoint.adapter:
+        files += first_of(checkpoint.adapter, ("adapter_model.safetensors", "adapter_model.bin"))
+    watched = set(checkpoint.files())
+    return [path for path in files if path in watched]
+
+
+def _code(ran: Collection[str]) -> list[str] | None:
+    """`ran` has the files whose lines called an operator."""
+    files: dict[str, set[str]] = {}
+    for name, module in list(sys.modules.items()):
+        if isinstance(path := getattr(module, "__dict__", {}).get("__file__"), str):
+            files.setdefault(name.partition(".")[0], set()).add(path)
+    watched = {path for package in _WATCHED for path in files.get(package, ())}
+    trusted = watched | files["torch"] | files["partita"] | files.get("einops", set())
+    return sorted(watched | set(ran)) if trusted.issuperset(ran) else None

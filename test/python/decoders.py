@@ -1,0 +1,79 @@
+"""A tiny random model of each type of decoder that transformers has."""
+
+import dataclasses
+
+import torch
+import transformers as hf
+from transformers.models.auto import modeling_auto
+
+KINDS = list(modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
+VOCABULARY = 96
+
+# Each config takes those of these that it has. Configs have many names for one size.
+_SIZES = {
+    VOCABULARY: "vocab_size vocab_size_per_layer_input",
+    128: "max_position_embeddings n_positions max_seq_len max_target_positions",
+    32: "hidden_size n_embd d_model embedding_size word_embed_proj_dim emb_dim lru_width",
+    48: """intermediate_size ffn_dim n_inner decoder_ffn_dim encoder_ffn_dim ffn_hidden_size dff
+        intermediate_size_mlp dense_intermediate_size""",
+    16: """moe_intermediate_size shared_expert_intermediate_size shared_intermediate_size
+        kv_lora_rank q_lora_rank expert_ffn_hidden_size moe_shared_expert_intermediate_size""",
+    8: """head_dim global_head_dim v_head_dim qk_nope_head_dim qk_rope_head_dim kv_channels
+        linear_key_head_dim linear_value_head_dim hidden_size_per_layer_input laurel_rank
+        mamba_d_state state_size ssm_state_size mamba_d_head mamba_head_dim mamba_n_heads
+        mamba_num_heads""",
+    6: "sliding_window attention_chunk_size window_size",
+    4: """num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers
+        num_attention_heads n_head n_heads num_heads decoder_attention_heads attention_heads
+        encoder_attention_heads num_experts num_local_experts n_routed_experts moe_num_experts
+        linear_num_value_heads rotary_dim""",
+    2: "num_key_value_heads num_experts_per_tok moe_k moe_topk linear_num_key_heads",
+    1: "n_group topk_group first_k_dense_replace n_groups mamba_n_groups bos_token_id",
+    0: "pad_token_id num_kv_shared_layers",
+    # So that the next token depends on the whole context.
+    0.2: "initializer_range init_std",
+    None: "eos_token_id forced_eos_token_id",
+    "is_decoder": "is_decoder",
+}
+_DEFAULTS = {name: size for size, names in _SIZES.items() for name in names.split()}
+_DEFAULTS["is_decoder"] = True
+_WINDOWS = {"layer_types": ["sliding_attention", "full_attention"] * 2}
+_OWN = {
+    "gemma3n_text": {**_WINDOWS, "num_kv_shared_layers": 2, "activation_sparsity_pattern": None},
+    "gemma4_text": {**_WINDOWS, "num_kv_shared_layers": 2},
+    "gemma3_text": _WINDOWS,
+    "gpt_neo": {"attention_types": [[["global", "local"], 2]]},
+    "llama4_text": {"floor_scale": 4},
+}
+
+
+def tiny_config(kind, **settings):
+    config = hf.CONFIG_MAPPING[kind]
+    fields = {field.name for field in dataclasses.fields(config)}
+    sizes = {name: size for name, size in _DEFAULTS.items() if name in fields}
+    if "kv_lora_rank" in fields:
+        sizes["num_key_value_heads"] = 4
+    return config(**{**sizes, **_OWN.get(kind, {}), **settings})
+
+
+def decoder(kind, dtype=torch.float32, attention=None, **settings):
+    config = tiny_config(kind, **settings)
+    with torch.device("meta"):
+        count = hf.AutoModelForCausalLM.from_config(config).num_parameters()
+    assert count < 5e6, f"{kind} has sizes that decoders.py does not shrink"
+    torch.manual_seed(0)
+    config = tiny_config(kind, **settings)
+    model = hf.AutoModelForCausalLM.from_config(config, dtype=dtype, attn_implementation=attention)
+    return model.eval()
+
+
+def prompts_of(*lengths):
+    generator = torch.Generator().manual_seed(sum(lengths))
+    return [torch.randint(3, VOCABULARY, [n], generator=generator).tolist() for n in lengths]
+
+
+@torch.no_grad()
+def greedy(model, prompts, count):
+    settings = {"max_new_tokens": count, "do_sample": False}
+    outputs = (model.generate(input_ids=torch.tensor([x]), **settings)[0] for x in prompts)
+    return [output[len(prompt) :].tolist() for output, prompt in zip(outputs, prompts)]
