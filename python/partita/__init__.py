@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING
 from partita.errors import Error
 
 if TYPE_CHECKING:
+    from partita.engine import Engine
     from partita.execution.history import last_report
     from partita.explanation import explain
     from partita.exporting import Call, export
     from partita.module import compile
     from partita.training.step import compile_step
 
-__all__ = ["Call", "Error", "compile", "compile_step", "explain", "export", "last_report"]
+__all__ = ["Call", "Engine", "Error", "compile", "compile_step", "explain", "export", "last_report"]
 
 # PyTorch takes seconds to import, and a saved engine does without it.
 _HOMES = {
     "Call": "partita.exporting",
+    "Engine": "partita.engine",
     "compile": "partita.module",
     "compile_step": "partita.training.step",
     "explain": "partita.explanation",

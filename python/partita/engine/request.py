@@ -1,8 +1,8 @@
 """A request in progress, for callers that want more than its tokens."""
 
 import itertools
-import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -23,11 +23,15 @@ class Request:
     """Dropping it cancels it."""
 
     def __init__(
-        self, handle: native.Request, logprobs: int | None, at_end: Callable[[], None]
+        self,
+        engine: object,
+        handle: native.Request,
+        logprobs: int | None,
+        on_event: Callable[[], None] | None,
     ) -> None:
-        """`at_end` keeps the engine alive until then."""
-        self._handle, self._logprobs = handle, logprobs
-        self._at_end: Callable[[], None] | None = at_end
+        """It keeps `engine` alive until its end."""
+        self._engine, self._handle, self._logprobs = engine, handle, logprobs
+        self.on_event = on_event
         self.finish_reason: str | None = None
         """"stop", "length" or "cancelled", from the `read` that finds the end."""
         self.reused_tokens = 0
@@ -38,10 +42,8 @@ class Request:
             self._handle.wait(1)
         reading = self._handle.read(with_probabilities=self._logprobs is not None)
         self.reused_tokens = reading.reused_tokens
-        if reading.finish and (at_end := self._at_end):
-            self._at_end = None
-            at_end()
-            self.finish_reason = reading.finish.name.lower()
+        if reading.finish:
+            self.finish_reason, self._engine = reading.finish.name.lower(), None
         if self._logprobs is None:
             return [Token(token, None, []) for token in reading.tokens]
         return list(map(self._with_probabilities, reading.tokens, reading.log_probabilities))
@@ -64,6 +66,30 @@ class Messenger:
 
     def __init__(self, engine: native.Engine) -> None:
         self._engine, self._tags = engine, itertools.count(1)
-        self._callbacks: dict[int, Callable[[], None]] = {}
-        self._requests: weakref.WeakValueDictionary[int, native.Request]
+        self._requests = weakref.WeakValueDictionary[int, Request]()
         self._lock, self._is_started = forking.new_lock(), False
+
+    def follow(self, submit: Callable[[int], Request]) -> Request:
+        """Gives `submit` the tag for its request."""
+        # News of the request must wait until it is listed.
+        with self._lock:
+            tag = next(self._tags)
+            self._requests[tag] = request = submit(tag)
+            if not self._is_started:
+                threading.Thread(target=self._run, name="partita-events", daemon=True).start()
+                self._is_started = True
+        return request
+
+    def _run(self) -> None:
+        while tags := self._engine.wait_for_news():
+            for tag in tags:
+                self._tell(tag)
+
+    def _tell(self, tag: int) -> None:
+        with self._lock:
+            request = self._requests.get(tag)
+        try:
+            if request and request.on_event:
+                request.on_event()
+        except Exception:
+            traceback.print_exc()

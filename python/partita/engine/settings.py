@@ -63,6 +63,17 @@ def read_tokens(tokens: Any, name: str) -> "array[int]":
         raise BadRequest(f"{name} must be a list of token ids: {error}") from None
 
 
+def read_prompts(prompts: Any) -> list["array[int]"]:
+    """Takes lists of ids, or an array or a tensor of rank 2."""
+    listed = prompts.tolist() if hasattr(prompts, "tolist") else prompts
+    if isinstance(listed, str | Mapping) or not isinstance(listed, Iterable):
+        raise BadRequest(f"prompts must be lists of token ids, not {type(prompts).__name__}")
+    listed = list(listed)
+    if listed and isinstance(listed[0], int):
+        raise BadRequest("prompts must be lists of token ids; put a single prompt in a list")
+    return [read_tokens(prompt, f"prompt {index}") for index, prompt in enumerate(listed)]
+
+
 def read_mask(mask: Any) -> "array[int]":
     try:
         return array("I", memoryview(mask).tobytes())
@@ -108,8 +119,8 @@ class Template:
             raise BadRequest("the mask is empty")
         self.options.mask, self.options.maskWords = self._lend(words)
 
-    def for_prompt(self, prompt: Any, name: str = "the prompt") -> RequestOptions:
+    def for_prompt(self, prompt: Any) -> RequestOptions:
         """The result is valid for as long as this object lives."""
         options = RequestOptions.from_buffer_copy(self.options)
-        options.prompt, options.promptSize = self._lend(read_tokens(prompt, name))
+        options.prompt, options.promptSize = self._lend(read_tokens(prompt, "the prompt"))
         return options

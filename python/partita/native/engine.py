@@ -11,7 +11,7 @@ from typing import NamedTuple
 from partita.errors import BadRequest
 from partita.native.library import load_library
 from partita.native.owners import Parameters
-from partita.native.runtime import Program, Statistic, check
+from partita.native.runtime import ExecutableReports, Program, Statistic, check
 
 ALTERNATIVES = 20
 UNLIMITED = 2**63 - 1
@@ -65,6 +65,7 @@ class _EngineInfo(ctypes.Structure):
         ("context", c_int64),
         ("stageCount", c_int32),
         ("deviceCount", c_int32),
+        ("meshSize", c_int32),
     )
 
 
@@ -176,34 +177,35 @@ class Request:
 
 
 class Engine:
-    """Its weights must last until it has stopped."""
-
     def __init__(
         self,
         model: Model,
-        draft: Model | None,
+        draft: Model | None = None,
         *,
+        lender: object,
         drafts_ngrams: bool,
-        max_running: int,
-        max_queue: int,
-        kept_tokens: int,
+        max_running: int = 0,
+        max_queue: int = 0,
+        kept_tokens: int = 0,
     ) -> None:
+        """`lender` keeps borrowed weights alive."""
         options = _EngineOptions(ctypes.sizeof(_EngineOptions))
         if draft:
             options.draftProgram = draft.program.handle
             options.draftParameters = draft.parameters.handle
         options.draftsNgrams, options.keptTokens = drafts_ngrams, kept_tokens
         options.maxRunning, options.maxQueue = max_running, max_queue
-        self._handle = c_void_p()
+        self._handle = handle = c_void_p()
+        destroy = _library().partitaEngineDestroy
         # This comes first, so that Ctrl-C cannot leave the engine without an owner.
-        weakref.finalize(self, _library().partitaEngineDestroy, self._handle).atexit = False
+        weakref.finalize(self, lambda _: destroy(handle), lender).atexit = False
         handles = model.program.handle, model.parameters.handle
         check(_library().partitaEngineCreate(*handles, options, ctypes.byref(self._handle)))
         info = _library().partitaEngineGetInfo(self._handle).contents
         self.vocabulary: int = info.vocabulary
         self.context: int = info.context
-        self.stage_count: int = info.stageCount
         self.device_count: int = info.deviceCount
+        self.mesh_size: int = info.meshSize
 
     def submit(self, options: Sequence[RequestOptions]) -> list[Request]:
         count, size = len(options), ctypes.sizeof(c_void_p)
@@ -226,11 +228,12 @@ class Engine:
     def statistic(self, device: int, statistic: Statistic) -> int:
         return int(_library().partitaEngineGetStatistic(self._handle, device, statistic))
 
-    def executables(self) -> list[c_void_p]:
-        handles: list[c_void_p] = []
-        while handle := _library().partitaEngineGetExecutable(self._handle, len(handles)):
-            handles.append(c_void_p(handle))
-        return handles
+    def executables(self) -> list[ExecutableReports]:
+        """They are valid for as long as this object lives."""
+        found: list[ExecutableReports] = []
+        while handle := _library().partitaEngineGetExecutable(self._handle, len(found)):
+            found.append(ExecutableReports(c_void_p(handle)))
+        return found
 
     def stop(self) -> None:
         _library().partitaEngineStop(self._handle)

@@ -1,11 +1,17 @@
 """Bindings for the runtime's devices and parameters, which all programs of a model share."""
 
 import ctypes
+import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+from pathlib import Path
 
-from partita.native.runtime import check, library
+from partita.errors import Error
+from partita.native.runtime import HOST_MEMORY, MAPPED_FILE, Program, Tensor, check, library
+
+# By PartitaDType, as safetensors spells them.
+_DTYPES = ("F16", "BF16", "F32", "F64", "BOOL", "I8", "U8", "I16", "I32", "I64")
 
 Allocate = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_int32, c_int64)
 Deallocate = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_void_p)
@@ -67,6 +73,23 @@ class Parameters:
         finalizer = weakref.finalize(holder, lambda _: destroy(handle), self.allocator)
         # At exit, another thread may still be in a call.
         finalizer.atexit = False
+
+    def load(self, checkpoint: Path) -> None:
+        check(library().partitaParametersLoad(self.handle, os.fsencode(checkpoint)))
+
+    def borrow(
+        self, name: str, dtype: str, shape: Sequence[int], address: int, is_mapped: bool
+    ) -> None:
+        """Adds a weight in host memory, ahead of any checkpoint's."""
+        if dtype not in _DTYPES:
+            raise Error(f"weight {name!r} is of type {dtype}, which the runtime lacks")
+        sizes, memory = (c_int64 * len(shape))(*shape), MAPPED_FILE if is_mapped else HOST_MEMORY
+        tensor = Tensor(address, sizes, len(shape), _DTYPES.index(dtype), memory)
+        check(library().partitaParametersSet(self.handle, name.encode(), tensor))
+
+    def save(self, program: Program, path: Path) -> None:
+        """Writes the weights that the program needs to a new safetensors file."""
+        check(library().partitaParametersSave(self.handle, program.handle, os.fsencode(path)))
 
     def invalidate(self, name: str) -> None:
         """Makes the next call that needs them derive this weight's forms again."""

@@ -11,7 +11,7 @@ from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint6
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from partita.errors import Error
+from partita.errors import Error, QueueFull, TooLong
 from partita.native.library import load_library
 
 if TYPE_CHECKING:
@@ -19,8 +19,7 @@ if TYPE_CHECKING:
     from partita.native.process_group import ProcessGroup
 
 OFFLOADED = -1
-DEVICE_MEMORY, MAPPED_FILE = 0, 2
-_OUT_OF_MEMORY = 4
+DEVICE_MEMORY, HOST_MEMORY, MAPPED_FILE = range(3)
 
 _Writer = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
 
@@ -29,8 +28,18 @@ class OutOfMemory(Error):
     """A call needs more memory than a device has, or may use."""
 
 
+class Unfit(Error):
+    """A program was made by another version, or for devices that this machine lacks."""
+
+
+# By PartitaErrorCode.
+_INVALID_ARGUMENT = 1
+_ERRORS = {3: Unfit, 4: OutOfMemory, 8: Unfit, 9: TooLong, 10: QueueFull}
+
+
 class Statistic(enum.IntEnum):
     KERNELS = 0
+    WEIGHT_BYTES = 1
     PEAK_BYTES = 3
     TRANSFERS = 4
     TRANSFER_BYTES = 5
@@ -135,6 +144,9 @@ def library() -> ctypes.CDLL:
             "partitaDevicesDestroy": (None, [handle]),
             "partitaParametersCreate": (handle, [handle, POINTER(handle)]),
             "partitaParametersDestroy": (None, [handle]),
+            "partitaParametersLoad": (handle, [handle, c_char_p]),
+            "partitaParametersSet": (handle, [handle, c_char_p, POINTER(Tensor)]),
+            "partitaParametersSave": (handle, [handle, handle, c_char_p]),
             "partitaParametersInvalidate": (None, [handle, c_char_p]),
             "partitaParametersGetBytes": (c_int64, [handle, c_int32]),
             "partitaExecutableCreate": (
@@ -154,10 +166,11 @@ def library() -> ctypes.CDLL:
     )
 
 
-def check(error: int | None) -> None:
+def check(error: int | None, invalid_argument: type[Error] = Error) -> None:
     if error is not None:
         message = library().partitaErrorGetMessage(error).decode(errors="replace")
-        kind = OutOfMemory if library().partitaErrorGetCode(error) == _OUT_OF_MEMORY else Error
+        code = library().partitaErrorGetCode(error)
+        kind = invalid_argument if code == _INVALID_ARGUMENT else _ERRORS.get(code, Error)
         library().partitaErrorDestroy(error)
         raise kind(message)
 
@@ -183,6 +196,7 @@ class TensorInfo:
     mutated: bool
     split: int | None
     split_index: int
+    is_global: bool
 
 
 def _entries(infos: Sequence[_TensorInfo]) -> list[TensorInfo]:
@@ -197,13 +211,14 @@ def _entries(infos: Sequence[_TensorInfo]) -> list[TensorInfo]:
             bool(info.mutated),
             info.splitDimension if info.splitDimension >= 0 else None,
             info.splitIndex,
+            bool(info.isGlobal),
         )
         for index, info in enumerate(infos)
     ]
 
 
 class Program:
-    """A compiled program with one function, and that function's signature."""
+    """A compiled program, and the signature of its first function."""
 
     def __init__(self, contents: bytes) -> None:
         self.handle = c_void_p()
@@ -219,28 +234,11 @@ class Program:
         self.used_devices: list[int] = signature.usedDevices[: signature.usedDeviceCount]
 
 
-class Executable:
-    """A program loaded onto devices."""
+class ExecutableReports:
+    """Tells of an executable's last call. Its handle must outlive this."""
 
-    # Whether a trace holds times, and not only an order. The benchmarks set it.
-    is_timed = False
-
-    def __init__(
-        self, program: Program, parameters: "Parameters", group: "ProcessGroup | None" = None
-    ) -> None:
-        options = _ExecutableOptions(ctypes.sizeof(_ExecutableOptions))
-        self.parameters, options.parameters = parameters, parameters.handle
-        options.trace = self.is_timed
-        options.processGroup = ctypes.addressof(group.table) if group else None
-        self._group = group
-        self._handle = c_void_p()
-        check(library().partitaExecutableCreate(program.handle, options, self._handle))
-        parameters.destroy_with(self, library().partitaExecutableDestroy, self._handle)
-        self._run = library().partitaExecutableRun
-        self._run_interruptibly = library().partitaExecutableRunInterruptibly
-
-    def run(self, call: Call) -> None:
-        check((self._run_interruptibly if _stops_on_ctrl_c() else self._run)(self._handle, call))
+    def __init__(self, handle: c_void_p) -> None:
+        self._handle = handle
 
     def statistic(self, device: int, statistic: Statistic) -> int:
         return int(library().partitaExecutableGetStatistic(self._handle, device, statistic))
@@ -259,3 +257,27 @@ class Executable:
         write = _Writer(lambda text, size, _: pieces.append(ctypes.string_at(text, size)))
         check(function(self._handle, write, None))
         return b"".join(pieces).decode()
+
+
+class Executable(ExecutableReports):
+    """A program loaded onto devices."""
+
+    # Whether a trace holds times, and not only an order. The benchmarks set it.
+    is_timed = False
+
+    def __init__(
+        self, program: Program, parameters: "Parameters", group: "ProcessGroup | None" = None
+    ) -> None:
+        options = _ExecutableOptions(ctypes.sizeof(_ExecutableOptions))
+        self.parameters, options.parameters = parameters, parameters.handle
+        options.trace = self.is_timed
+        options.processGroup = ctypes.addressof(group.table) if group else None
+        self._group = group
+        super().__init__(c_void_p())
+        check(library().partitaExecutableCreate(program.handle, options, self._handle))
+        parameters.destroy_with(self, library().partitaExecutableDestroy, self._handle)
+        self._run = library().partitaExecutableRun
+        self._run_interruptibly = library().partitaExecutableRunInterruptibly
+
+    def run(self, call: Call) -> None:
+        check((self._run_interruptibly if _stops_on_ctrl_c() else self._run)(self._handle, call))

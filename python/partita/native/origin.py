@@ -1,8 +1,8 @@
-"""Bindings for what it takes to compile a program again: its origin, and this machine's GPUs."""
+"""Bindings for what a program was compiled from, which is enough to compile it again."""
 
 import ctypes
 import functools
-from ctypes import POINTER, c_char, c_char_p, c_int32, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_int32, c_size_t, c_void_p
 from typing import NamedTuple
 
 from partita.native.library import load_library
@@ -20,16 +20,6 @@ class _Origin(ctypes.Structure):
     )
 
 
-class _GpuInfo(ctypes.Structure):
-    _fields_ = (
-        ("name", c_char * 128),
-        ("chip", c_char * 16),
-        ("memoryBytes", c_int64),
-        ("peers", c_uint64),
-        ("driverVersion", c_int32),
-    )
-
-
 @functools.cache
 def _library() -> ctypes.CDLL:
     return load_library(
@@ -37,7 +27,6 @@ def _library() -> ctypes.CDLL:
         {
             "partitaOriginRead": (c_void_p, [c_char_p, c_size_t, POINTER(POINTER(_Origin))]),
             "partitaOriginDestroy": (None, [POINTER(_Origin)]),
-            "partitaListGpus": (c_void_p, [c_char_p, POINTER(_GpuInfo), c_int32, POINTER(c_int32)]),
         },
     )
 
@@ -46,11 +35,6 @@ class Origin(NamedTuple):
     source: str
     options: dict[str, str]
     """All but the target and the chip."""
-
-
-class Gpu(NamedTuple):
-    capability: tuple[int, int]
-    memory: int
 
 
 def read_origin(program: bytes) -> Origin:
@@ -62,12 +46,3 @@ def read_origin(program: bytes) -> Origin:
         return Origin(origin.source.decode(), {key: value for key, _, value in pairs})
     finally:
         _library().partitaOriginDestroy(pointer)
-
-
-def list_gpus(target: str) -> list[Gpu]:
-    """Raises an Error if there is no driver or no GPU."""
-    count = c_int32()
-    check(_library().partitaListGpus(target.encode(), None, 0, count))
-    infos = (_GpuInfo * count.value)()
-    check(_library().partitaListGpus(target.encode(), infos, len(infos), count))
-    return [Gpu(divmod(int(x.chip.removeprefix(b"sm_")), 10), x.memoryBytes) for x in infos]
