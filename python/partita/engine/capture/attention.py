@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from partita.engine.capture.masks import Patterns, Sight
+from partita.engine.capture.masks import Patterns, Sight, counted_from
 from partita.engine.capture.ops import ATTENTION
 from partita.engine.capture.row import (
     COPIES,
@@ -26,6 +26,8 @@ aten = torch.ops.aten
 _TRANSPARENT = (*COPIES, *RESHAPES, aten.expand.default, aten.slice.Tensor)
 # Scores that are lowered this much have no weight in a softmax.
 _HIDDEN = -1e4
+# They still have none after a factor as small as this.
+_LEAST_FACTOR = 1e-2
 # Biases join the keys as further columns, as many as keep tensor cores' tiles whole.
 _BIAS_COLUMNS = 16
 # Keeps those within the range of f16.
@@ -56,7 +58,7 @@ class _Scores:
 
 class _Parser:
     def __init__(self, row: Row, patterns: Patterns) -> None:
-        self._patterns, self._tokens = patterns, row.tokens
+        self._row, self._patterns, self._tokens = row, patterns, row.tokens
 
     def is_square(self, node: fx.Node) -> bool:
         return shape(node)[-2:] == (self._tokens,) * 2
@@ -81,6 +83,7 @@ class _Parser:
                 return None
             return _Scores(sights=(pattern.sight,) if pattern.sight else ())
         if shape(node)[-2:] == (1, self._tokens):
+            self._count_from_start(node)
             return _Scores(biases=((node, 1.0),))
         if node.op != "call_function" or not self.is_square(node):
             return None
@@ -89,6 +92,20 @@ class _Parser:
         target: Any = node.target
         parse = getattr(self, f"_{getattr(target, '_opname', '')}", None)
         return parse(*arguments_of(node).values()) if parse else None
+
+    def _count_from_start(self, bias: fx.Node) -> None:
+        """A bias may come from the end of a table that rises evenly. Its start gives the same."""
+        while bias.target in _TRANSPARENT and len(bias.users) == 1:
+            bias = bias.all_input_nodes[0]
+        if bias.target is not aten.index_select.default or len(bias.users) > 1:
+            return
+        table, dim, index = arguments_of(bias).values()
+        if isinstance(counted_from(index), int | None):
+            return
+        if (values := self._patterns.value(table)) is not None:
+            rises = values.double().diff(dim=dim)
+            if torch.allclose(rises, rises.mean(dim, keepdim=True), rtol=1e-2):
+                bias.replace_input_with(index, self._row.positions)
 
     # Each of these takes the arguments of the operator that it is named after.
 
@@ -118,7 +135,7 @@ class _Parser:
         if factor is None or factor <= 0:
             return None
         scores = self.scores(node)
-        return None if scores.sights else scores.times(factor)
+        return None if scores.sights and factor < _LEAST_FACTOR else scores.times(factor)
 
     def _tanh(self, node: fx.Node) -> _Scores | None:
         scores = self.scores(node)

@@ -38,7 +38,7 @@ _MOST_TOKENS = 2**31 - 1
 def capture_model(
     model: Any, options: Options, ran: set[str] | None = None
 ) -> tuple[Decoder, dict[str, Tensor]]:
-    """Also returns the weights that the module declares. `ran` gets the files of the model's code."""
+    """Also returns the weights that the module declares. `ran` gets the files of its code."""
     if options.device_map is not None:
         check_against_model(options.device_map, model)
     try:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -13,9 +14,11 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from partita.engine.capture.ops import sequence_attention, visibility
+from partita.engine.capture.tables import look_up_slices
 from partita.recording.refusals import Declined
 
 _TWO_WAY = "its tokens also see later ones"
+_WRITE = re.compile(r".*[^_]_|__(setitem|iadd|isub|imul|itruediv|ior|iand)__")
 
 
 class Routing(nn.Module):
@@ -34,6 +37,8 @@ class Hooks(TorchFunctionMode):
         self.routing = Routing()
         self.positions: Tensor | None = None
         self._by_token: dict[int, tuple[Tensor, Tensor]] = {}
+        self._copies: dict[int, Tensor] = {}
+        """What the model takes for views."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is F.scaled_dot_product_attention and args and args[0].dim() == 4:
@@ -41,6 +46,10 @@ class Hooks(TorchFunctionMode):
         if func in (torch.max, Tensor.max) and len(args) == 1 and args[0] is self.positions:
             # RoPE that branches on it then leaves a condition on the length.
             return args[0].shape[-1] - 1
+        if func is Tensor.__getitem__ and (copy := look_up_slices(*args)) is not None:
+            return self._copies.setdefault(id(copy), copy)
+        if args and id(args[0]) in self._copies and _WRITE.fullmatch(func.__name__):
+            raise Declined("it writes to a slice of a table")
         return func(*args, **kwargs or {})
 
     def _scaled_dot_product(

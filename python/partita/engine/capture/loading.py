@@ -51,12 +51,12 @@ def _load(checkpoint: Checkpoint) -> tuple[Any, set[int]]:
     """Also returns the ids of the weights that transformers has made up."""
     path, settings = checkpoint.path, {"trust_remote_code": checkpoint.trusts_code}
     described = read_json(path / "config.json")
-    if "auto_map" in described and not checkpoint.trusts_code:
-        if described.get("model_type") not in transformers.CONFIG_MAPPING:
-            raise Error(
-                f"{path} needs code of its own. If you trust that, pass trust_remote_code=True, "
-                "or --trust-remote-code"
-            )
+    is_known = str(described.get("model_type")) in transformers.CONFIG_MAPPING
+    if "auto_map" in described and not (is_known or checkpoint.trusts_code):
+        raise Error(
+            f"{path} needs code of its own. If you trust that, pass trust_remote_code=True, "
+            "or --trust-remote-code"
+        )
     try:
         config = transformers.AutoConfig.from_pretrained(path, **settings)
         model, report = _auto_class(config).from_pretrained(

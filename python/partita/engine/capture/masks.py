@@ -48,6 +48,19 @@ class Patterns:
         pattern = self.of(operand)
         return float(pattern.values[0]) if pattern and pattern.sight is None else None
 
+    def value(self, node: fx.Node) -> Tensor | None:
+        """Computes a tensor that depends on no input and no parameter."""
+        if (held := self._row.held.get(node)) is not None:
+            return held.cpu() if _is_real(held) else None
+        if node.op != "call_function" or is_scalar(node):
+            return None
+        values = {operand: self.value(operand) for operand in node.all_input_nodes}
+        if any(value is None for value in values.values()):
+            return None
+        target: Any = node.target
+        args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        return target(*args, **kwargs)  # type: ignore[no-any-return]
+
     def _pattern(self, node: fx.Node) -> Pattern | None:
         target: Any = node.target
         if (held := self._row.held.get(node)) is not None:
@@ -67,6 +80,8 @@ class Patterns:
             return Pattern(None, torch.full([2], fill, dtype=node.meta["val"].dtype))
         if target in (*_KEEPING_ORDER, *_MOVING):
             return self._moved(node)
+        if target is aten.index_select.default and shape(node)[-2:] == (self._row.tokens,) * 2:
+            return self._corner_of_table(node)
         if target in COPIES or torch.Tag.pointwise in getattr(target, "tags", ()):
             return self._computed(node)
         return None
@@ -74,7 +89,7 @@ class Patterns:
     def _moved(self, node: fx.Node) -> Pattern | None:
         is_square = shape(node)[-2:] == (self._row.tokens,) * 2
         if (pattern := self.of(node.all_input_nodes[0])) is None:
-            return self._corner_of_table(node) if is_square else None
+            return None
         is_kept = pattern.sight is None or (is_square and node.target in _KEEPING_ORDER)
         return pattern if is_kept else None
 
@@ -94,11 +109,10 @@ class Patterns:
 
     def _corner_of_table(self, node: fx.Node) -> Pattern | None:
         """Older models keep the mask of their longest sequence."""
-        while node.target in (aten.slice.Tensor, aten.alias.default):
-            arguments = arguments_of(node)
-            if size(arguments.get("start")) or arguments.get("step", 1) != 1:
+        while node.target is aten.index_select.default:
+            node, index = node.all_input_nodes
+            if counted_from(index) != 0:
                 return None
-            node = node.all_input_nodes[0]
         table = self._row.held.get(node)
         if table is None or not _is_real(table) or table.numel() != table.shape[-1] ** 2:
             return None
@@ -108,6 +122,12 @@ class Patterns:
             return None
         sight = Sight(window if window < len(table) else None, None)
         return Pattern(sight, torch.tensor([1, 0], dtype=table.dtype))
+
+
+def counted_from(node: fx.Node) -> Any:
+    """The start of an `arange` with a step of 1, or else None."""
+    is_range = node.target is aten.arange.start_step and arguments_of(node)["step"] == 1
+    return size(arguments_of(node)["start"]) if is_range else None
 
 
 def _is_real(tensor: Tensor) -> bool:

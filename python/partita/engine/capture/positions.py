@@ -24,7 +24,7 @@ _REARRANGING = (*COPIES, *RESHAPES, aten.expand.default, aten.repeat.default, at
 
 def use_positions(row: Row, patterns: Patterns) -> None:
     """The model was traced on one sequence, in which a token's index is its position."""
-    for node in row.calls(aten.arange.start_step, aten.slice.Tensor, aten.cumsum.default):
+    for node in row.calls(aten.arange.start_step, aten.cumsum.default):
         if row.tokens in shape(node):
             with row.before(node) as edit:
                 if replacement := _from_positions(row, patterns, edit, node):
@@ -32,24 +32,15 @@ def use_positions(row: Row, patterns: Patterns) -> None:
 
 
 def _from_positions(row: Row, patterns: Patterns, edit: Editor, node: fx.Node) -> fx.Node | None:
-    def counting(start: Any, step: Any) -> fx.Node | None:
-        if not (isinstance(start := size(start) or 0, int) and isinstance(step, int)):
+    arguments = arguments_of(node)
+    if node.target is aten.arange.start_step:
+        start, step = size(arguments["start"]), arguments["step"]
+        if not (isinstance(start, int) and isinstance(step, int)):
             return None
         steps = row.positions if step == 1 else edit(aten.mul.Tensor, row.positions, step)
         return edit(aten.add.Tensor, steps, start) if start else steps
-
-    arguments = arguments_of(node)
-    if node.target is aten.arange.start_step:
-        return counting(arguments["start"], arguments["step"])
     source, dim = arguments["self"], arguments["dim"] % len(shape(node))
-    if shape(node)[dim] != row.tokens:
-        return None
-    if node.target is aten.slice.Tensor:
-        start = size(arguments["start"]) or 0
-        is_table = isinstance(shape(source)[dim], int) and isinstance(start, int) and start >= 0
-        index = counting(start, arguments["step"]) if is_table else None
-        return index and edit(aten.index_select.default, source, dim, index)
-    if patterns.number(source) != 1:
+    if shape(node)[dim] != row.tokens or patterns.number(source) != 1:
         return None
     counts = edit(aten.add.Tensor, row.positions, 1)
     inner = [1] * len(shape(node)[dim + 1 :])

@@ -1,6 +1,7 @@
 """The graph of a decoder over one row of tokens, and the means to edit it."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import sympy
 import torch
 from torch import Tensor, fx
+from torch._dispatch.python import enable_python_dispatcher
+from torch.utils._sympy.functions import FloorDiv
 
 from partita.importer.nodes import place_of
 from partita.importer.sizes import Shape, expression, shape_of
@@ -30,7 +33,18 @@ class Refusal(Exception):
 
 
 def shape(node: fx.Node) -> Shape:
-    return shape_of(node.meta["val"])
+    return tuple(x if isinstance(x, int) else _exact(x) for x in shape_of(node.meta["val"]))
+
+
+@functools.lru_cache(maxsize=256)
+def _exact(size: sympy.Expr) -> sympy.Expr:
+    """A view with -1 leaves a size such as `tokens ** 2 // tokens`."""
+
+    def divide(dividend: sympy.Expr, divisor: sympy.Expr) -> sympy.Expr:
+        is_exact = sympy.denom(quotient := dividend / divisor) == 1
+        return quotient if is_exact else FloorDiv(dividend, divisor)
+
+    return size.replace(FloorDiv, divide)
 
 
 def dtype(node: fx.Node) -> torch.dtype:
@@ -96,7 +110,7 @@ class Editor:
         node = self._origin.graph.call_function(target, args, kwargs)
         for key in self._origin.meta.keys() & {"nn_module_stack", "stack_trace"}:
             node.meta[key] = self._origin.meta[key]
-        with self._mode:
+        with self._mode, enable_python_dispatcher():
             node.meta["val"] = target(*fx.map_arg(args, lambda x: x.meta["val"]), **kwargs)
         return node
 

@@ -54,6 +54,8 @@ class _Tokens(NamedTuple):
 
 
 def check_separation(row: Row) -> None:
+    if isinstance(row.tokens, int):
+        raise Refusal("its graph holds for only one number of tokens")
     _Proof(row).run()
 
 
