@@ -136,12 +136,8 @@ class Api:
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         status = _CLIENT_LEFT
         try:
-            if request.path == "/health":
-                pass
-            elif self._settings.api_key:
-                guards.check_key(request, self._settings.api_key)
-            elif self._is_local:
-                guards.check_host(request)
+            if request.path != "/health":
+                self._check_sender(request)
             response = await handler(request)
             status = response.status
         except ConnectionError:
@@ -153,6 +149,14 @@ class Api:
             resource = request.match_info.route.resource
             self._metrics.responses.labels(resource.canonical if resource else "", status).inc()
         return response
+
+    def _check_sender(self, request: web.Request) -> None:
+        if self._settings.api_key:
+            guards.check_key(request, self._settings.api_key)
+            return
+        guards.check_origin(request)
+        if self._is_local:
+            guards.check_host(request)
 
     def _ready_model(self) -> _Model:
         if self._is_draining:
@@ -208,7 +212,11 @@ class Api:
                 replies: list[list[Update]] = [[] for _ in range(asked.reply_count)]
                 async for update in updates:
                     replies[update.index].append(update)
-                return web.json_response(shape.whole(replies, generation.usage()), dumps=_to_json)
+            # While the request holds its place, so that a shutdown waits for this too.
+            response = web.json_response(shape.whole(replies, generation.usage()), dumps=_to_json)
+            await response.prepare(request)
+            await response.write_eof()
+            return response
 
     async def _timed(self, generation: Generation, start: float) -> AsyncIterator[Update]:
         first = await anext(generation)

@@ -9,6 +9,11 @@ from typing import Any
 from partita.errors import Error
 
 KEY_VARIABLE = "PARTITA_API_KEY"
+_ENGINE_KEYWORDS = (
+    *("target", "dtype", "device_map", "devices", "tensor_parallel", "context", "cache_tokens"),
+    *("cache_dtype", "kept_tokens", "max_running", "draft", "quantize", "adapter", "revision"),
+    "trust_remote_code",
+)
 # The flags of `generate` that are parameters of the API.
 SAMPLING = {
     "max_tokens": (int, "the most tokens to generate; by default, up to the context's end"),
@@ -71,23 +76,40 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
     add("--devices", type=_devices, metavar="N|I,J", help="how many, or the GPU of each")
     add("--max-memory", metavar="SIZES", help="for each device, as in 10GiB,8GiB, or for all")
     add("--tensor-parallel", type=_count, metavar="N", help="split each layer N ways")
+    add("--context", type=_count, metavar="N", help="the most tokens of one request")
     add("--cache-tokens", type=_count, metavar="N", help="the size of the cache that all share")
+    add("--cache-dtype", metavar="DTYPE", help="such as int8; by default the model's")
+    add("--kept-tokens", type=_count, metavar="N", help="how much of it keeps prefixes for reuse")
+    add("--max-running", type=_count, metavar="N", help="the most requests in the batch")
     add("--draft", metavar="ngram|SOURCE", help="speculate, from the prompt or a smaller model")
-    add("--quantize", metavar="FORMAT", help="int8 or fp8: quantise the weights as they load")
-    add("--trust-remote-code", action="store_true", help="run the checkpoint's own Python code")
+    add("--quantize", metavar="FORMAT", help="such as int8: quantise the weights as they load")
+    add("--adapter", metavar="SOURCE", help="a LoRA adapter, as PEFT saves it")
+    add("--revision", help="a branch, a tag or a commit on the hub")
+    add(
+        "--trust-remote-code",
+        action="store_true",
+        default=None,
+        help="run the checkpoint's own Python code",
+    )
 
 
 def engine_keywords(flags: argparse.Namespace) -> dict[str, Any]:
-    names = ["target", "dtype", "device_map", "devices", "tensor_parallel", "cache_tokens"]
-    names += ["draft", "quantize", "trust_remote_code"]
-    keywords = {name: value for name in names if (value := getattr(flags, name)) is not None}
+    keywords = {name: value for name in _ENGINE_KEYWORDS if (value := getattr(flags, name)) is not None}
     if flags.max_memory is not None:
         sizes = flags.max_memory.split(",")
         if len(sizes) == 1:
-            devices = flags.devices or flags.tensor_parallel or 1
-            sizes *= devices if isinstance(devices, int) else len(devices)
+            sizes *= _count_devices(flags)
         keywords["max_memory"] = dict(enumerate(sizes))
     return keywords
+
+
+def _count_devices(flags: argparse.Namespace) -> int:
+    if flags.devices:
+        return len(flags.devices) if isinstance(flags.devices, list) else flags.devices
+    if isinstance(flags.device_map, str):
+        raise Error("for how many devices is --max-memory? Give --devices, or a size for each")
+    stages = [x for x in (flags.device_map or {}).values() if isinstance(x, int)]
+    return (max(stages, default=0) + 1) * (flags.tensor_parallel or 1)
 
 
 def _add_template_flag(parser: argparse.ArgumentParser) -> None:

@@ -37,14 +37,18 @@ def check_host(request: web.Request) -> None:
     raise ApiError(message, status=403)
 
 
+def check_origin(request: web.Request) -> None:
+    """A browser lets any web page post to any server, but says which page it was."""
+    origin = request.headers.get("Origin")
+    if origin is not None and origin.partition("://")[2] != request.host:
+        raise ApiError("without an API key, this server answers no other site's page", status=403)
+
+
 async def read_body(request: web.Request) -> bytes:
     limit = request.client_max_size
     too_large = f"the body is over the limit of {limit} bytes"
     if (request.content_length or 0) > limit:
         raise ApiError(too_large, status=413)
-    # A web page may post other types to any server, but this one only with its consent.
-    if request.content_type != "application/json":
-        raise ApiError("the Content-Type must be application/json")
     if request.headers.get("Content-Encoding", "identity") != "identity":
         raise ApiError("a Content-Encoding is not supported")
     try:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from partita.serving.errors import ApiError
+from partita.serving.escaping import Escaper
 from partita.serving.grammar import Constraint, Grammars
 from partita.serving.protocol import ChatRequest, Common, CompletionRequest, Function, Message
 from partita.serving.template import ChatTemplate, Json, TemplateError
@@ -70,6 +71,14 @@ class JobMaker:
             [] if end is None or end >= self._vocabulary else [end]
         )
         self._grammars = Grammars(self.tokenizer, self._vocabulary, self._turn_ends)
+
+        added = {x: id for x, id in self.tokenizer.added.items() if len(x.strip()) > 1}
+        special = {x for x, id in added.items() if id in self.tokenizer.special}
+        # Some models' role markers are not flagged as special. Others, such as `<think>`, belong
+        # in what the application and the model wrote, and templates look for them there.
+        control = special.union(filter(self.template.mentions, added))
+        self.tokenizer.drop_breaks(control)
+        self._escape_special, self._escape_control = Escaper(special).escape, Escaper(control).escape
 
     def close(self) -> None:
         self.template.close()
@@ -152,8 +161,12 @@ class JobMaker:
             if not self.template.mentions("reasoning_effort"):
                 raise ApiError("the chat template takes no reasoning_effort", "reasoning_effort")
             variables["reasoning_effort"] = request.reasoning_effort
-        messages = _for_template(request.messages)
-        tools = [tool.as_given for tool in request.tools] if has_tools else []
+        messages = [
+            self._escape_control(x) if x["role"] in ("user", "tool") else self._escape_special(x)
+            for x in _for_template(request.messages)
+        ]
+        tools = self._escape_control([x.as_given for x in request.tools] if has_tools else [])
+        variables = self._escape_control(variables)
         if not knows_tools:
             messages, tools = spell_out(messages, tools), []
         try:

@@ -4,14 +4,14 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import pydantic
 import pydantic_core
-from pydantic import BeforeValidator, ConfigDict, FailFast, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from partita.serving.errors import ApiError
 
 MAX_CHOICES = 128
 
 _Item = TypeVar("_Item")
-_List = Annotated[list[_Item], FailFast()]
+_List = Annotated[list[_Item], Field(fail_fast=True)]
 _TokenId = Annotated[int, Field(ge=0)]
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
 _Count = Annotated[int, Field(ge=1)]

@@ -3,13 +3,17 @@
 import functools
 import json
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import tokenizers
+from tokenizers import normalizers, pre_tokenizers
 
 from partita.errors import Error
 
+# A noncharacter, which Unicode reserves for uses inside a program. See escaping.py.
+BREAK = "\ufdd0"
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _REPLACEMENT = "\ufffd"
 
@@ -81,6 +85,17 @@ class Tokenizer:
         pieces = [self.piece(id, is_first=not i) for i, id in enumerate(sample)]
         if b"".join(pieces) != self.decode(sample).encode():
             raise Error(f"{path} has a decoder whose text cannot be streamed token by token")
+
+    def drop_breaks(self, tokens: Collection[str]) -> None:
+        """From now on, any of these added tokens is plain text if it has a `BREAK` inside."""
+        backend, original = self._backend, self._backend.normalizer
+        steps = [normalizers.Replace(BREAK, ""), original]
+        backend.normalizer = normalizers.Sequence([x for x in steps if x is not None])
+        if any(self.added[x] in self.encode(x[0] + BREAK + x[1:]) for x in tokens):
+            # It finds some in normalised text. Dropping a break later cuts the text there.
+            backend.normalizer = original
+            steps = [pre_tokenizers.Split(BREAK, "removed"), backend.pre_tokenizer]
+            backend.pre_tokenizer = pre_tokenizers.Sequence([x for x in steps if x is not None])
 
     def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
         # Unlike `encode`, this lets other threads run.

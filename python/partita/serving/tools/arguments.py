@@ -4,6 +4,7 @@ Each is given all the text that it has not yet taken. It returns more JSON and t
 left, and sets `is_done` at the end of the arguments.
 """
 
+import ast
 import contextlib
 import json
 import re
@@ -11,7 +12,7 @@ from typing import Any, Protocol
 
 import pydantic_core
 
-from partita.serving.tools.syntax import Quoted, Tagged, loose_pattern
+from partita.serving.tools.syntax import Keywords, Notation, Quoted, Tagged, loose_pattern
 
 
 class Arguments(Protocol):
@@ -69,6 +70,35 @@ class _QuotedArguments:
         return translated, text
 
 
+class _KeywordArguments:
+    _STRING = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
+    _WHOLE = re.compile(rf"""\((?:[^"')]|{_STRING})*+\)""", re.DOTALL)
+    _WORD = re.compile(rf"{_STRING}|\b(?:true|false|null)\b(?!\s*=)", re.DOTALL)
+
+    def __init__(self) -> None:
+        self.is_done = False
+
+    def read(self, text: str) -> tuple[str, str]:
+        if not (whole := self._WHOLE.match(text)):
+            return "", text
+        self.is_done = True
+        try:
+            call = ast.parse("f" + self._WORD.sub(self._as_python, whole[0]), mode="eval").body
+            if isinstance(call, ast.Call) and not call.args:
+                arguments = {x.arg: ast.literal_eval(x.value) for x in call.keywords}
+                return _to_json(arguments), text[whole.end() :]
+        except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            pass
+        # As with JSON that a model gets wrong, the client sees what it wrote.
+        return whole[0], text[whole.end() :]
+
+    @staticmethod
+    def _as_python(word: re.Match[str]) -> str:
+        """Templates mix in JSON's constants, and leave line ends in strings."""
+        constants = {"true": "True", "false": "False", "null": "None"}
+        return constants.get(word[0]) or word[0].replace("\n", "\\n")
+
+
 class _TaggedArguments:
     # Templates print values with Python's `str`.
     _CONSTANTS = (("True", True), ("False", False), ("None", None))
@@ -117,7 +147,9 @@ def _types_of(schema: Any) -> list[Any]:
     return (types if isinstance(types, list) else [types]) + nested
 
 
-def arguments_reader(notation: Tagged | Quoted | None, schema: dict[str, Any]) -> Arguments:
+def arguments_reader(notation: Notation | None, schema: dict[str, Any]) -> Arguments:
     if isinstance(notation, Tagged):
         return _TaggedArguments(notation, schema)
+    if isinstance(notation, Keywords):
+        return _KeywordArguments()
     return _QuotedArguments(notation) if notation else _JsonArguments()

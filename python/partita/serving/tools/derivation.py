@@ -9,12 +9,12 @@ from typing import Any
 
 from partita.serving.template import ChatTemplate, Json, TemplateError
 from partita.serving.tools.reader import CallReader
-from partita.serving.tools.syntax import CALL_ID, Quoted, Syntax, Tagged
+from partita.serving.tools.syntax import CALL_ID, Keywords, Notation, Quoted, Syntax, Tagged
 
 _NAMES = ("probe_first", "probe_second")
 _WORDS = "probe_words"
 _STRINGS = {"key_a": "value_a", "key_b": "value_b"}
-_MIXED = {"key_a": '7 "}', "key_c": 42, "key_d": [1, 2], "key_e": True}
+_MIXED = {"key_a": "7 }), ", "key_c": 42, "key_d": [1, 2], "key_e": True}
 _TYPES = {"a": "string", "b": "string", "c": "integer", "d": "array", "e": "boolean"}
 _SCHEMA = {
     "type": "object",
@@ -77,13 +77,12 @@ def _dissect(text: str, count: int) -> Syntax | None:
     before, to_key, to_value, to_next_key, _, to_next_call = found.groups()[:6]
     after = found.groups()[-1]
 
-    notation: Tagged | Quoted | None
+    notation: Notation | None
     if to_key.rstrip().endswith('"') and "{" in to_key:
-        notation, opening, closing = (
-            None,
-            to_key[to_key.rindex("{") :],
-            after[: after.find("}") + 1],
-        )
+        notation, opening = None, to_key[to_key.rindex("{") :]
+        closing = after[: after.find("}") + 1]
+    elif to_key == "(" and to_value.startswith("="):
+        notation, opening, closing = Keywords(), "(", after[: after.find(")") + 1]
     elif to_key.endswith("{") and (quote := to_value.removeprefix(":").strip()):
         notation, opening, closing = Quoted(quote), "{", quote + "}"
     else:

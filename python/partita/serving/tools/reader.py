@@ -9,7 +9,7 @@ from typing import Any
 
 from partita.serving.text import overlap
 from partita.serving.tools.arguments import Arguments, arguments_reader
-from partita.serving.tools.syntax import Syntax, Tagged, loose_pattern
+from partita.serving.tools.syntax import Keywords, Syntax, Tagged, loose_pattern
 
 
 @dataclass
@@ -154,6 +154,8 @@ def _head_pattern(syntax: Syntax, schemas: Mapping[str, Any]) -> re.Pattern[str]
     names = "|".join(map(re.escape, schemas))
     if isinstance(syntax.notation, Tagged):
         rest = rf"\s*{loose_pattern(syntax.after_name)}"
+    elif isinstance(syntax.notation, Keywords):
+        rest = r"(?=\()"
     else:
         # Models vary what follows the name, as with "arguments" and "parameters".
         rest = r'[^{}]{0,100}(?<!")(?=\{)'

@@ -25,6 +25,14 @@ class Quoted:
 
 
 @dataclasses.dataclass(frozen=True)
+class Keywords:
+    """Arguments as in Python: `(city="Oslo")`."""
+
+
+Notation = Tagged | Quoted | Keywords
+
+
+@dataclasses.dataclass(frozen=True)
 class Syntax:
     """Calls are `before NAME after_name ARGUMENTS (between NAME after_name ARGUMENTS)* after`."""
 
@@ -33,7 +41,7 @@ class Syntax:
     between: str | None
     """None if a reply holds at most one call."""
     after: str
-    notation: Tagged | Quoted | None = None
+    notation: Notation | None = None
     """None is JSON."""
 
     @property
