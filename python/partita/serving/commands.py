@@ -4,9 +4,9 @@ import argparse
 import contextlib
 import json
 import os
+import queue
 import signal
 import sys
-import time
 from typing import TYPE_CHECKING
 
 import partita
@@ -32,19 +32,13 @@ def save(flags: argparse.Namespace) -> None:
         engine.save(flags.folder)
 
 
-def _stop(*_: object) -> None:
-    # A wrapper may pass on a signal that its whole process group has had.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    raise KeyboardInterrupt
-
-
 def serve(flags: argparse.Namespace) -> None:
     # The other commands need not wait for aiohttp.
     from partita.serving.api import Settings
     from partita.serving.server import Server
 
     settings = Settings(flags.max_queue, flags.max_body_bytes, api_key(flags))
-    signal.signal(signal.SIGTERM, _stop)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # The server closes first, since its requests use the rest.
     with contextlib.ExitStack() as model, Server(flags.host, flags.port, settings) as server:
         with contextlib.suppress(KeyboardInterrupt):
@@ -53,10 +47,12 @@ def serve(flags: argparse.Namespace) -> None:
             engine = model.enter_context(_open_engine(flags))
             jobs = model.enter_context(contextlib.closing(JobMaker(engine, flags.chat_template)))
             names = [flags.name or flags.source, flags.source, engine.name]
+            # A second one cuts nothing off: a wrapper may pass on what its whole group has had.
+            terminations: queue.SimpleQueue[None] = queue.SimpleQueue()
+            signal.signal(signal.SIGTERM, lambda *_: terminations.put(None))
             server.offer(engine, jobs, names)
             log(f"serving {names[0]} at {server.url}/v1")
-            while True:
-                time.sleep(1)
+            terminations.get()
         log("finishing the running requests; Ctrl-C cuts them off")
         server.drain()
 
@@ -73,7 +69,7 @@ def generate(flags: argparse.Namespace) -> None:
     prompt = _read_prompt(flags.prompt)
     messages = [] if flags.system is None else [{"role": "system", "content": flags.system}]
     messages.append({"role": "user", "content": prompt})
-    # As requests, so that both commands give one answer. A bad flag is found before the model loads.
+    # As requests, so that both commands agree. A bad flag is found before the model loads.
     fields = {name: getattr(flags, name) for name in (*SAMPLING, "stop")}
     chat = parse(ChatRequest, json.dumps(fields | {"messages": messages}).encode())
     raw = parse(CompletionRequest, json.dumps(fields | {"prompt": prompt}).encode())

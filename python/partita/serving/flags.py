@@ -94,7 +94,9 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def engine_keywords(flags: argparse.Namespace) -> dict[str, Any]:
-    keywords = {name: value for name in _ENGINE_KEYWORDS if (value := getattr(flags, name)) is not None}
+    keywords = {
+        name: value for name in _ENGINE_KEYWORDS if (value := getattr(flags, name)) is not None
+    }
     if flags.max_memory is not None:
         sizes = flags.max_memory.split(",")
         if len(sizes) == 1:

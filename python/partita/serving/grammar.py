@@ -1,5 +1,6 @@
 """Confines a reply to a JSON schema or to tool calls, with llguidance."""
 
+import functools
 import json
 import re
 import threading
@@ -74,7 +75,7 @@ class Grammars:
 
     def _text_rules(self, syntax: Syntax) -> list[str]:
         marker, rest = syntax.marker, syntax.before.removeprefix(syntax.marker)
-        atoms = self._atoms()
+        atoms = self._atoms
         # Such as `<think>`, which no pattern of text matches.
         visible = [
             id for x, id in atoms.items() if id not in self._tokenizer.special and x != marker
@@ -103,6 +104,7 @@ class Grammars:
             *(f"arguments_{i}: {_json(schema)}" for i, schema in enumerate(schemas.values())),
         ]
 
+    @functools.cached_property
     def _atoms(self) -> dict[str, int]:
         """The tokens that a grammar must name by their id."""
         index = self._index()
@@ -110,7 +112,7 @@ class Grammars:
         return {text: id for text, id in added if id < self._size and index.is_special_token(id)}
 
     def _literal(self, text: str) -> str:
-        atoms = {atom: id for atom, id in self._atoms().items() if atom in text}
+        atoms = {atom: id for atom, id in self._atoms.items() if atom in text}
         longest_first = "|".join(map(re.escape, sorted(atoms, key=len, reverse=True)))
         parts = re.split(f"({longest_first})", text) if atoms else [text]
         return " ".join(f"<[{atoms[x]}]>" if x in atoms else _string(x) for x in parts if x)

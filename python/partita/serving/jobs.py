@@ -78,7 +78,10 @@ class JobMaker:
         # in what the application and the model wrote, and templates look for them there.
         control = special.union(filter(self.template.mentions, added))
         self.tokenizer.drop_breaks(control)
-        self._escape_special, self._escape_control = Escaper(special).escape, Escaper(control).escape
+        self._escape_special, self._escape_control = (
+            Escaper(special).escape,
+            Escaper(control).escape,
+        )
 
     def close(self) -> None:
         self.template.close()

@@ -55,7 +55,12 @@ def test_bad_requests_harm_no_other(served, engine):
         wait_until(lambda: engine.requests)
         for path, body, expected in [*BAD_REQUESTS, (CHAT, b"[" * 9999, 400), (CHAT, b"\xff", 400)]:
             status, answer = served.send(body, path)
-            assert status == expected and set(answer["error"]) == {"message", "type", "param", "code"}
+            assert status == expected and set(answer["error"]) == {
+                "message",
+                "type",
+                "param",
+                "code",
+            }
         engine.release()
         assert running.result().choices[0].message.content == "The river"
 

@@ -102,14 +102,19 @@ def test_a_template_is_confined(tmp_path, monkeypatch):
         "objects": ("{{ messages.__class__.__mro__ }}", "unsafe"),
         "files": ("{% include 'own.jinja' %}", "no loader"),
         "memory": ("{{ 'a' * 10**10 }}", "too much memory"),
-        "time": ("{% for a in range(99999) %}{% for b in range(99999) %}" + "{% endfor %}" * 2, " s "),
+        "time": (
+            "{% for a in range(99999) %}{% for b in range(99999) %}" + "{% endfor %}" * 2,
+            " s ",
+        ),
         "syntax": ("\n{% if %}", "line 2"),
         "refusal": ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
     }
     branches = [f"{{% if which == '{x}' %}}{y}{{% endif %}}" for x, (y, _) in sources.items()]
     with pytest.raises(TemplateError, match=sources.pop("syntax")[1]):
         render(tmp_path, "".join(branches))
-    (tmp_path / "chat_template.jinja").write_text("".join(x for x in branches if "\n" not in x) + "a")
+    (tmp_path / "chat_template.jinja").write_text(
+        "".join(x for x in branches if "\n" not in x) + "a"
+    )
     with contextlib.closing(ChatTemplate(tmp_path)) as template:
         for which, (_, words) in sources.items():
             with pytest.raises(TemplateError, match=words):

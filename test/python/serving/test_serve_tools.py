@@ -10,7 +10,10 @@ PARAMETERS = {
     "properties": {"city": {"type": "string", "maxLength": 9}, "is_warm": {"type": "boolean"}},
     "required": ["city", "is_warm"],
 }
-CALLS = [("weather", {"city": '東 "}, 1', "is_warm": True}), ("time", {"city": "42", "is_warm": False})]
+CALLS = [
+    ("weather", {"city": '東 "}, 1', "is_warm": True}),
+    ("time", {"city": "42", "is_warm": False}),
+]
 TOOLS = [{"type": "function", "function": {"name": x, "parameters": PARAMETERS}} for x, _ in CALLS]
 STRICT = [x | {"function": x["function"] | {"strict": True}} for x in TOOLS]
 
@@ -73,7 +76,9 @@ class Caller:
 def _caller(request, _engine, tmp_path_factory):
     path = None
     if syntax := SYNTAXES[request.param]:
-        (path := tmp_path_factory.mktemp("template") / "own.jinja").write_text(template_with(syntax))
+        (path := tmp_path_factory.mktemp("template") / "own.jinja").write_text(
+            template_with(syntax)
+        )
     with offering(_engine, path) as served:
         yield Caller(served, request.param)
 

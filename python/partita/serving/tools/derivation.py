@@ -1,8 +1,8 @@
 """Learns a model's syntax of calls from how its template renders made-up ones."""
 
 import contextlib
+import itertools
 import json
-import os.path
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -47,7 +47,8 @@ def derive_syntax(template: ChatTemplate, ends: Sequence[str]) -> Syntax | None:
 
 def _shared_start(first: str, second: str) -> str:
     """Their common prefix, less a tag that it would cut."""
-    return re.sub(r"(<[^<>\n]*|\[[A-Z_]*)\Z", "", os.path.commonprefix([first, second]))
+    shared = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, second))
+    return re.sub(r"(<[^<>\n]*|\[[A-Z_]*)\Z", "", "".join(x for x, _ in shared))
 
 
 def _render_calls(template: ChatTemplate, ends: Sequence[str], arguments: Json, count: int) -> str:
