@@ -11,7 +11,7 @@ from unittest import mock
 
 import torch
 
-from benchmarks import catalogue, chart, machine, tables, whole_job
+from benchmarks import catalogue, chart, engine, machine, tables, whole_job
 from benchmarks.figures import Figures
 from benchmarks.measure import TOLERANCES, measure
 from benchmarks.peers import PEERS, Setting
@@ -34,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="./dev bench",
         description=__doc__,
-        epilog="./dev bench whole-job times loading and generating, and has options of its own.",
+        epilog="./dev bench whole-job and ./dev bench engine time generating, and have own options.",
     )
     add = parser.add_argument
     add("workloads", nargs="*", help=f"{_NAMES} (default: suite)")
@@ -155,4 +155,6 @@ def main(
 
 
 if __name__ == "__main__":
-    sys.exit(whole_job.main(sys.argv[2:]) if sys.argv[1:2] == ["whole-job"] else main())
+    commands = {"engine": engine.main, "whole-job": whole_job.main}
+    command = commands.get("".join(sys.argv[1:2]))
+    sys.exit(command(sys.argv[2:]) if command else main())

@@ -1,7 +1,8 @@
-"""llama.cpp as a peer: writes a Llama for it, and reads its speed from `llama-bench`."""
+"""llama.cpp as a peer: writes a Llama for it, and reads its speed from its own benchmarks."""
 
 import json
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +44,40 @@ def write_gguf(model: Any, path: Path) -> None:
     writer.close()
 
 
-def seconds_to_generate(programs: Path, path: Path, tokens: int, threads: int) -> float:
-    """Warm, with no prompt and no sampling."""
-    settings = ["-p", 0, "-n", tokens, "-t", threads, "-r", 1, "-o", "json"]
-    command = [programs / "llama-bench", "-m", path, *settings]
-    try:
-        done = subprocess.run(list(map(str, command)), capture_output=True, check=True, text=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        raise Unavailable(f"{error} {getattr(error, 'stderr', '')}") from None
-    return float(json.loads(done.stdout)[0]["avg_ns"]) / 1e9
+@dataclass(frozen=True)
+class LlamaCpp:
+    """Its rates are tokens a second, warm and without sampling."""
+
+    programs: Path
+    model: Path
+    threads: int
+
+    def _command(self, program: str, *settings: object) -> list[str]:
+        words = self.programs / program, "-m", self.model, "-t", self.threads, *settings
+        return list(map(str, words))
+
+    def _output(self, program: str, *settings: object) -> str:
+        try:
+            command = self._command(program, *settings)
+            return subprocess.run(command, capture_output=True, check=True, text=True).stdout
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise Unavailable(f"{error} {getattr(error, 'stderr', '')}") from None
+
+    def _rate(self, *settings: object) -> float:
+        output = self._output("llama-bench", *settings, "-r", 1, "-o", "json")
+        return float(json.loads(output)[0]["avg_ts"])
+
+    def generate(self, tokens: int, depth: int = 0) -> float:
+        return self._rate("-p", 0, "-n", tokens, "-d", depth)
+
+    def read_prompt(self, tokens: int) -> float:
+        return self._rate("-p", tokens, "-n", 0)
+
+    def generate_at_once(self, requests: int, prompt: int, tokens: int) -> float:
+        sizes = "-npl", requests, "-npp", prompt, "-ntg", tokens, "-c", requests * (prompt + tokens)
+        output = self._output("llama-batched-bench", *sizes, "--output-format", "jsonl")
+        return float(json.loads(output.strip().splitlines()[-1])["speed_tg"])
+
+    def fresh_command(self, tokens: int) -> list[str]:
+        """Loads the model, and generates without warming up."""
+        return self._command("llama-bench", "-p", 0, "-n", tokens, "-r", 1, "--no-warmup")

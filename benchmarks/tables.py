@@ -1,5 +1,6 @@
 """The figures as text: for the terminal while they come in, and as the docs' Markdown."""
 
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 
 from benchmarks.catalogue import GROUPS
@@ -17,6 +18,11 @@ def number(value: float | None, scale: float = 1) -> str:
         return ""
     value /= scale
     return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}" if value >= 0.001 else "0"
+
+
+def spread(samples: Sequence[float]) -> str:
+    """The median and the range."""
+    return f"{number(statistics.median(samples))} ({number(min(samples))}-{number(max(samples))})"
 
 
 def _formatted(template: str, value: float | None) -> str:

@@ -2,34 +2,30 @@
 
 import argparse
 import functools
-import os
 import statistics
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
 
 import torch
 import transformers
 
 import partita
-from benchmarks import llama_cpp, machine
+from benchmarks import machine
 from benchmarks.compile_time import in_new_process
-from benchmarks.tables import markdown_table
-from benchmarks.workloads import Unavailable
+from benchmarks.tables import markdown_table, spread
 
 PROMPT = "Write a short story about a lighthouse keeper who finds a violin."
 
 
-def _load(name: str, tokens: int, compiles: bool) -> tuple[Any, Callable[[], object]]:
+def _load(name: str, tokens: int, compiles: bool) -> Callable[[], object]:
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
     inputs = transformers.AutoTokenizer.from_pretrained(name)(PROMPT, return_tensors="pt")
     runner = partita.compile(model, target="host") if compiles else model
     lengths = {"max_new_tokens": tokens, "min_new_tokens": tokens}
-    return model, functools.partial(runner.generate, **inputs, **lengths, do_sample=False)
+    return functools.partial(runner.generate, **inputs, **lengths, do_sample=False)
 
 
 def _seconds(function: Callable[[], object]) -> float:
@@ -41,12 +37,8 @@ def _seconds(function: Callable[[], object]) -> float:
 def first_reply(name: str, tokens: int, compiles: bool) -> tuple[float, float]:
     """The seconds from loading to the last token, and those of `generate` alone."""
     start = time.perf_counter()
-    generating = _seconds(_load(name, tokens, compiles)[1])
+    generating = _seconds(_load(name, tokens, compiles))
     return time.perf_counter() - start, generating
-
-
-def _spread(samples: Sequence[float]) -> str:
-    return f"{statistics.median(samples):.2f} ({min(samples):.2f}-{max(samples):.2f})"
 
 
 def _first_replies(options: argparse.Namespace) -> str:
@@ -62,24 +54,9 @@ def _first_replies(options: argparse.Namespace) -> str:
     for label, pairs in samples.items():
         whole, generating = zip(*pairs)
         ratio = statistics.median(generating) / eager
-        rows.append([label, _spread(whole), _spread(generating), f"{ratio:.2f}"])
+        rows.append([label, spread(whole), spread(generating), f"{ratio:.2f}"])
     header = ["First reply, s", "With loading", "`generate`", "Over eager's"]
     return markdown_table(header, rows)
-
-
-def _warm_replies(options: argparse.Namespace, folder: Path) -> str:
-    model, generate = _load(options.model, options.tokens, True)
-    generate()
-    samplers = {"partita": functools.partial(_seconds, generate)}
-    if options.llama_cpp:
-        llama_cpp.write_gguf(model, path := folder / "model.gguf")
-        arguments = options.llama_cpp, path, options.tokens, len(os.sched_getaffinity(0))
-        samplers["llama.cpp"] = functools.partial(llama_cpp.seconds_to_generate, *arguments)
-    rates: dict[str, list[float]] = defaultdict(list)
-    for _ in range(3 * options.rounds):
-        for peer, sampler in samplers.items():
-            rates[peer].append(options.tokens / sampler())
-    return markdown_table(["Warm", "Tokens a second"], [[p, _spread(x)] for p, x in rates.items()])
 
 
 def main(command_line: Sequence[str] | None = None) -> int:
@@ -88,15 +65,9 @@ def main(command_line: Sequence[str] | None = None) -> int:
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="default: %(default)s")
     add("--tokens", type=int, default=128, help="default: %(default)s")
     add("--rounds", type=int, default=3, help="default: %(default)s")
-    add("--llama-cpp", type=Path, metavar="FOLDER", help="holds a llama-bench built for this CPU")
     options = parser.parse_args(command_line)
     if min(options.tokens, options.rounds) < 1:
         parser.error("--tokens and --rounds must be positive")
     print(f"{options.model} in bfloat16, on {machine.describe('host')}; torch {torch.__version__}")
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            print(f"\n{_warm_replies(options, Path(folder))}", flush=True)
-        except Unavailable as reason:
-            parser.error(str(reason))
     print(f"\n{_first_replies(options)}")
     return 0
