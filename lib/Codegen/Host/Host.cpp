@@ -64,10 +64,11 @@ void HostBackend::addTensorPasses(OpPassManager &funcs,
   funcs.addPass(createDecomposePass());
   if (weights.reordersFilters)
     funcs.addPass(createChannelsLastPass());
+  // Batch-invariant products read their weights in place.
+  host::VectorUnit unit{chip.vectorBits, chip.vectorRegisters};
   if (weights.isFrozen)
-    funcs.addPass(createPackWeightsPass(
-        {host::VectorUnit{chip.vectorBits, chip.vectorRegisters}
-             .getPanelWidth()}));
+    funcs.addPass(
+        createPackWeightsPass({isBatchInvariant ? 0 : unit.getPanelWidth()}));
 }
 
 void HostBackend::addCodegenPasses(OpPassManager &pm) const {
