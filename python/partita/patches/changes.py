@@ -3,7 +3,8 @@
 import contextlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -77,6 +78,27 @@ class Replace:
 
     def made(self) -> contextlib.AbstractContextManager[object]:
         return _assigned(*self.place, self.adapt(find(self.target)))
+
+
+@dataclass(frozen=True)
+class ReplaceCopies:
+    """As `Replace`, for names of which any imported module of a package may have its own copy."""
+
+    package: str
+    names: Collection[str]
+    adapt: Callable[[str, Any], Any]
+
+    def probe(self) -> None:
+        find(self.package)
+
+    @contextlib.contextmanager
+    def made(self) -> Iterator[None]:
+        with contextlib.ExitStack() as undo:
+            for path, module in sys.modules.copy().items():
+                own = vars(module) if path.startswith(f"{self.package}.") else {}
+                for name in own.keys() & self.names:
+                    undo.enter_context(_assigned(module, name, self.adapt(name, own[name])))
+            yield
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,11 @@ from partita.capture import (
     strides,
     symbolic,
 )
-from partita.engine.capture import hooks
+from partita.engine.capture import hooks, recurrences
 from partita.importer.rules.checks import multilabel_margin_loss
 from partita.importer.rules.resampling import RESIZINGS
 from partita.patches import fakes, tracer
-from partita.patches.changes import Add, Kernel, Replace, Switch, Uses
+from partita.patches.changes import Add, Kernel, Replace, ReplaceCopies, Switch, Uses
 from partita.patches.patch import Patch, When
 
 _DYNAMO = "torch._dynamo.config"
@@ -362,5 +362,11 @@ TABLE = {
         Replace(f"{_EXPERTS}:ExpertsInterface.get_interface", hooks.adapt_experts),
         library=_EXPERTS,
         only_with=f"{_EXPERTS}:ExpertsInterface.get_interface",
+    ),
+    "engine's recurrences": Patch(
+        When.ENGINE,
+        "short convolutions and scans mix the tokens, in chunks or in a loop of Python's",
+        ReplaceCopies("transformers.models", recurrences.REPLACEMENTS, recurrences.adapt),
+        library=_MODELS,
     ),
 }

@@ -75,3 +75,47 @@ func.func @no_tokens(%k: !k, %r: tensor<2x5xi32>, %s: !s) {
   %0:2 = partita.slot_recurrence %k, %k, %k decay %k runs %r slots %s : (!k, !k, !k, !k, tensor<2x5xi32>, !s) -> (!s, !k)
   return
 }
+
+// -----
+
+func.func @one_tap(%x: tensor<9x8xf32>, %w: tensor<8x1xf32>) {
+  // expected-error @below {{needs at least two taps}}
+  %0 = partita.sequence_convolution %x, %w : (tensor<9x8xf32>, tensor<8x1xf32>) -> tensor<9x8xf32>
+  return
+}
+
+// -----
+
+func.func @sequence_of_other_channels(%x: tensor<9x8xf32>, %w: tensor<7x4xf32>) {
+  // expected-error @below {{filter has shape [7, 4], but must have [8, 4]}}
+  %0 = partita.sequence_convolution %x, %w : (tensor<9x8xf32>, tensor<7x4xf32>) -> tensor<9x8xf32>
+  return
+}
+
+// -----
+
+func.func @empty_sequence(%x: tensor<0x8xf32>, %w: tensor<8x4xf32>) {
+  // expected-error @below {{needs at least one token}}
+  %0 = partita.sequence_convolution %x, %w : (tensor<0x8xf32>, tensor<8x4xf32>) -> tensor<0x8xf32>
+  return
+}
+
+// -----
+
+!q = tensor<9x2x8xf32>
+!k = tensor<9x1x8xf32>
+func.func @keys_not_repeated(%q: !q, %k: !k) {
+  // expected-error @below {{key has shape [9, 1, 8], but must have [9, 2, 8]}}
+  %0 = partita.sequence_recurrence %q, %k, %q decay %q : (!q, !k, !q, !q) -> !q
+  return
+}
+
+// -----
+
+!q = tensor<9x2x8xf32>
+!v = tensor<8x2x4xf32>
+func.func @too_few_values(%q: !q, %v: !v) {
+  // expected-error @below {{value has shape [8, 2, 4], but must have [9, 2, 4]}}
+  %0 = partita.sequence_recurrence %q, %q, %v decay %q : (!q, !q, !v, !q) -> !v
+  return
+}

@@ -4,7 +4,7 @@ import random
 
 import pytest
 import torch
-from running import run_calls
+from running import run_calls, run_text
 
 from partita.engine.capture.recurrences import sequence_convolution, sequence_recurrence
 
@@ -143,3 +143,17 @@ def test_convolution(target, tmp_path, channels, taps, dtype):
         arrange,
         lambda x: sequence_convolution(x, filter),
     )
+
+
+def test_standing_alone_the_tokens_are_one_sequence(target, tmp_path):
+    rows, heads, filter = by_token(8), by_token(2, 4), tensor(8, 3)
+    text = f"""
+    func.func @main(%x: {rows}, %w: {filter}, %k: {heads}, %g: {heads}) -> ({rows}, {heads})
+        attributes {{partita.symbols = #partita.symbols<tokens in [1, 64]>}} {{
+      %y = partita.sequence_convolution %x, %w : ({rows}, {filter}) -> {rows}
+      %o = partita.sequence_recurrence %k, %k, %g decay %g : ({", ".join([heads] * 4)}) -> {heads}
+      return %y, %o : {rows}, {heads}
+    }}"""
+    x, w, k, g = torch.randn(9, 8), torch.randn(8, 3), torch.randn(9, 2, 4), -torch.rand(9, 2, 4)
+    expected = [sequence_convolution(x, w), sequence_recurrence(k, k, g, g, None)]
+    torch.testing.assert_close(run_text(text, tmp_path, target, [x, w, k, g]), expected)

@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from partita.errors import Error
+from partita.engine.capture import hooks
+from partita.recording.refusals import Declined
 
 
 @torch.library.custom_op("partita::sequence_convolution", mutates_args=())
@@ -50,13 +51,13 @@ def _(query: Tensor, key: Tensor, value: Tensor, decay: Tensor, rate: Tensor | N
 
 def _row(batch: Tensor) -> Tensor:
     if batch.shape[0] != 1:
-        raise Error(f"a recurrent layer cuts the tokens into {batch.shape[0]} sequences")
+        raise Declined("a recurrent layer cuts a sequence into a batch")
     return batch[0]
 
 
 def _require_no_state(initial_state: Tensor | None, returns_state: bool) -> None:
     if initial_state is not None or returns_state:
-        raise Error("a recurrent layer passes its state around even without a cache")
+        raise Declined("a recurrent layer passes its state around even without a cache")
 
 
 def _convolve(
@@ -68,7 +69,8 @@ def _convolve(
 ) -> Tensor:
     from transformers.activations import ACT2FN
 
-    output: Tensor = sequence_convolution(_row(hidden_states).t().to(weight.dtype), weight)
+    input = _row(hidden_states).t().to(weight.dtype)
+    output = input * weight.t() if weight.shape[1] == 1 else sequence_convolution(input, weight)
     if bias is not None:
         output = output + bias
     if activation is not None:
@@ -166,3 +168,14 @@ REPLACEMENTS: dict[str, Callable[..., Any]] = {
     "mamba2_chunk_scan": _scan_by_heads,
     "mamba_selective_scan": _scan_by_channels,
 }
+
+
+def adapt(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    home = getattr(original, "__globals__", {}).get("__name__", "transformers")
+    if home.partition(".")[0] != "transformers":
+        return original  # What a user's own function does is found in the graph.
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return (original if hooks.current.get() is None else REPLACEMENTS[name])(*args, **kwargs)
+
+    return function
