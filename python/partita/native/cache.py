@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, get_args
 
 from partita.errors import Error
 
-Kind = Literal["capture", "engine", "plan", "program"]
+Kind = Literal["capture", "engine", "header", "plan", "program"]
 
 # A file holds a digest of its name and of all that follows, a line with the kind and the
 # description, and the contents.

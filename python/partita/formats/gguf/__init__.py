@@ -1,0 +1,1 @@
+"""GGUF files: their headers, blocks, configs, tensor names and tokenizers."""
