@@ -63,8 +63,9 @@ def planned_splits(model: nn.Module) -> dict[str, int]:
     splits: dict[str, int] = {}
     for name, module in model.named_modules():
         style = str(plan.get(re.sub(r"(?<=\.)\d+(?=\.|$)", "*", name), plan.get(name)))
+        weight = f"{name}.weight_codes" if "weight_codes" in module._buffers else f"{name}.weight"
         if isinstance(module, nn.Linear) and style.startswith("colwise"):
-            splits |= {f"{name}.weight": 0, f"{name}.bias": 0}
+            splits |= {weight: 0, f"{name}.bias": 0}
         elif isinstance(module, nn.Linear) and style.startswith("rowwise"):
-            splits[f"{name}.weight"] = 1
+            splits[weight] = 1
     return splits

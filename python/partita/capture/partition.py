@@ -11,10 +11,14 @@ from torch._functorch import partitioners
 from torch._ops import OpOverloadPacket
 from torch.utils.checkpoint import CheckpointPolicy
 
+from partita.capture import decoding
 from partita.capture.writes import new_values
 from partita.importer.nodes import is_draw, viewed_root
 
 aten = torch.ops.aten
+
+# Under autocast a weight is cast, and columns that are stored out of order are gathered.
+_CONVERSIONS = (aten._to_copy.default, aten.gather.default)
 
 
 def partition(
@@ -27,6 +31,7 @@ def partition(
     graph = joint.graph
     _compute_masks_again(graph)
     _fetch_offloaded_weights_again(graph)
+    _decode_weights_again(graph)
     _keep_explicit_copies(graph)
     _pin_draws(graph)
     written, primals = new_values(graph), graph.find_nodes(op="placeholder")
@@ -94,6 +99,16 @@ def _fetch_offloaded_weights_again(joint: fx.Graph) -> None:
             fetched.add(node)
             node.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE)
             node.meta.setdefault("ac_graph_id", 0)
+
+
+def _decode_weights_again(joint: fx.Graph) -> None:
+    """Saved for the backward pass, packed weights would be held in full."""
+    decoded = set(joint.find_nodes(op="call_function", target=decoding.OPERATOR))
+    for node in joint.nodes if decoded else ():
+        only_converts = node.target in _CONVERSIONS or viewed_root(node) is not node
+        if node in decoded or (only_converts and node.all_input_nodes[0] in decoded):
+            decoded.add(node)
+            node.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE, ac_graph_id=sys.maxsize)
 
 
 def _keep_explicit_copies(joint: fx.Graph) -> None:

@@ -38,12 +38,15 @@ def planes(values: Array, bits: int) -> dict[str, Any]:
     if not (high := HIGH_BITS.get(bits)):
         return {"codes": pack(values, bits)}
     low = bits - high
-    return {"codes": pack(values & (1 << low) - 1, low), "high": pack(values >> low, high)}
+    # Each of a word's 4 bytes has the upper bits for that byte in the next few words of codes.
+    words = (values >> low).reshape(len(values), -1, low // high, 4, 8 // low).swapaxes(2, 3)
+    upper = pack(words.reshape(len(values), -1), high)
+    return {"codes": pack(values & (1 << low) - 1, low), "high": upper}
 
 
 def from_values(shape: tuple[int, ...], bits: int, values: Callable[[slice], Array]) -> Packed:
     """Unsigned codes, without scales. `values` gives a byte for each code of some rows."""
-    if bits in (1, 7) or (bits in HIGH_BITS and shape[-1] % 8):  # The op has no such width.
+    if bits in (1, 7) or (bits in HIGH_BITS and shape[-1] % 32):  # The op has no such width.
         bits = 1 << bits.bit_length()
     encoding = Encoding("unsigned", bits)
     return in_pieces(shape, lambda rows: Packed(encoding, shape[-1], **planes(values(rows), bits)))

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from partita.errors import Error
-from partita.formats import bitsandbytes, compressed, floats, gptq
+from partita.formats import bitsandbytes, compressed, floats, gptq, torchao
 from partita.formats.gguf.blocks import source_of
 from partita.formats.gguf.header import read_header, splits_of
 from partita.formats.tensors import Tensors, one_of, read_json, safetensors_in
@@ -20,6 +20,7 @@ _READERS = {
     "gptq": gptq.read_gptq,
     "modelopt": floats.read_modelopt,
     "mxfp4": floats.read_mxfp4,
+    "torchao": torchao.read_torchao,
 }
 
 

@@ -4,6 +4,7 @@ Each element is `(entry(code) - zero) * scale * factor + offset`, where a group 
 the zero, the scale and the offset. Those may be quantised in turn.
 """
 
+import json
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ Array = np.ndarray[Any, Any]
 
 _ALIGNMENT = 64
 _PIECE_ELEMENTS = 1 << 20
+INTERLEAVED_ROWS = 16
 OF_GROUPS = ("zeros", "scales", "offsets")
 _OF_ROWS = ("codes", "high")
 _OF_MATRICES = ("table", "order")
@@ -24,7 +26,7 @@ _ROLES = (*_OF_ROWS, *_OF_MATRICES, *OF_GROUPS)
 
 class Encoding(NamedTuple):
     kind: str
-    """"unsigned", "signed", "table", "e4m3", "e5m2" or "e8m0"."""
+    """"unsigned", "signed", "table", "e4m3", "e5m2" or "e8m0". A "float" is only widened."""
     bits: int
     bias: int = 0
     high_first: bool = False
@@ -49,9 +51,13 @@ class Packed(NamedTuple):
     group: tuple[int, int] = (1, 1)
     order: Any = None
     """For each stored column, which of the weight's it is. None if they are in order."""
+    is_interleaved: bool = False
+    """Whether the codes have one more dimension. The other parts' ranks then tell for each."""
 
     @property
     def shape(self) -> tuple[int, ...]:
+        if self.is_interleaved:
+            return (*self.codes.shape[:-3], self.codes.shape[-3] * INTERLEAVED_ROWS, self.columns)
         return (*self.codes.shape[:-1], self.columns)
 
     def parts(self, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -71,6 +77,22 @@ class Packed(NamedTuple):
             elif part is not None:
                 changes[role] = function(f"{prefix}_{role}", part)
         return self._replace(**changes)
+
+    @property
+    def layout(self) -> str:
+        """All but the parts, which it numbers in the order of `parts`."""
+        numbers = {path: number for number, (path, _) in enumerate(self.parts())}
+        return json.dumps(self.map(lambda path, _: numbers[path]), separators=(",", ":"))
+
+    @classmethod
+    def from_layout(cls, layout: str, parts: Sequence[Any]) -> "Packed":
+        def build(fields: list[Any]) -> Packed:
+            listed = cls(*fields)
+            inner = {x: build(y) for x in OF_GROUPS if isinstance(y := getattr(listed, x), list)}
+            rows, columns = listed.group
+            return listed._replace(encoding=Encoding(*fields[0]), group=(rows, columns), **inner)
+
+        return build(json.loads(layout)).map(lambda _, number: parts[number])
 
 
 class Quantized(NamedTuple):
@@ -169,3 +191,31 @@ def stack(matrices: Sequence[Packed]) -> Packed:
         in_order = np.arange(matrices[0].columns, dtype=np.int32)
         matrices = [x._replace(order=in_order) if x.order is None else x for x in matrices]
     return _combine(matrices, stack_arrays)
+
+
+def _interleaved(part: Any, rows: int, unit: int) -> Any:
+    if isinstance(part, Packed):
+        inner = {x: _interleaved(getattr(part, x), rows, 1) for x in OF_GROUPS}
+        inner |= {x: _interleaved(getattr(part, x), rows, unit) for x in _OF_ROWS}
+        return part._replace(is_interleaved=inner["codes"] is not part.codes, **inner)
+    if part is None or part.shape[-2] != rows:
+        return part
+    units = np.ascontiguousarray(part).view(f"u{unit * part.itemsize}")
+    blocks = units.reshape(*part.shape[:-2], -1, INTERLEAVED_ROWS, units.shape[-1]).swapaxes(-1, -2)
+    result = new_array(blocks.shape, blocks.dtype)
+    result[...] = blocks
+    return result.view(part.dtype)
+
+
+def interleave(weight: Packed) -> Packed:
+    """Lets each 16 rows take turns, by 4 bytes of codes or by one scale, as vectors want them.
+
+    A weight that lies in its file stays there. So does one that two devices could then not share.
+    """
+    owner = weight.codes if weight.codes.base is None else weight.codes.base
+    is_copy = isinstance(owner, np.ndarray) and owner.flags.owndata
+    rows, size = weight.codes.shape[-2:]
+    if not is_copy or rows % (2 * INTERLEAVED_ROWS) or size % 4 or weight.group[0] != 1:
+        return weight
+    result: Packed = _interleaved(weight, rows, 4)
+    return result

@@ -1,8 +1,9 @@
 """How each of a model's weights is made from a checkpoint's. Recipes are plain data."""
 
-import functools
 import json
+import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from partita.errors import Error
 from partita.formats import packed
 from partita.formats.checkpoint import open_checkpoint
 from partita.formats.floats import as_bytes
-from partita.formats.packed import Array, Packed, Quantized
+from partita.formats.packed import Array, Encoding, Packed, Quantized
 from partita.formats.tensors import DTYPES, Source, Tensors
 
 _INVERSES = {
@@ -21,8 +22,7 @@ _INVERSES = {
 }
 # The type of the codes, their kind, and the largest of them.
 ROUNDINGS = {"int8": ("I8", "signed", 127), "fp8": ("F8_E4M3", "e4m3", 448)}
-DTYPE_SUFFIX = "_dtype"
-"""Names the one number beside a packed weight whose dtype is the decoded weight's."""
+_MOST_THREADS = 8  # Each holds a second copy of the weight that it rearranges.
 
 
 class Recipe(NamedTuple):
@@ -43,6 +43,8 @@ class Recipe(NamedTuple):
     """Quantises a weight that is not yet, with a scale for each row."""
     rounds_columns: bool = False
     """Gives each column a scale instead, as the columns are the layer's outputs."""
+    keeps_width: bool = False
+    """Keeps floats as narrow as they are stored, and widens them as they are used."""
 
 
 def stored_shape(recipe: Recipe, sources: Mapping[str, Source]) -> tuple[int, ...]:
@@ -98,7 +100,8 @@ def _round_rows(rounding: str, rows: Array) -> Packed:
 
 def _rounded(rounding: str, weight: Array) -> Packed:
     rows = weight.reshape(-1, weight.shape[-1])
-    return packed.in_pieces(weight.shape, lambda some: _round_rows(rounding, rows[some]))
+    rounded = packed.in_pieces(weight.shape, lambda some: _round_rows(rounding, rows[some]))
+    return packed.interleave(rounded)
 
 
 def _plain_weight(recipe: Recipe, groups: list[list[Any]]) -> Array:
@@ -120,54 +123,56 @@ class Weight(NamedTuple):
     is_transposed: bool = False
     """Whether the model sees the transpose of a packed value."""
 
-    def arrays(self, name: str) -> dict[str, Array]:
-        if not isinstance(self.value, Packed):
-            return {name: self.value}
-        return {name + DTYPE_SUFFIX: np.zeros(1, np.float32), **dict(self.value.parts(name))}
 
-
-def _follow(recipe: Recipe, sources: Mapping[str, Source]) -> Weight:
+def follow_one(recipe: Recipe, sources: Mapping[str, Source]) -> Weight:
     groups = [[sources[name] for name in group] for group in recipe.sources]
     if isinstance(groups[0][0], Quantized):
-        return Weight(_packed_weight(recipe, groups), recipe.is_transposed)
+        return Weight(packed.interleave(_packed_weight(recipe, groups)), recipe.is_transposed)
     weight = _plain_weight(recipe, groups)
-    if recipe.rounding is None:
-        return Weight(np.require(weight, requirements="CA"))
-    weight = weight.swapaxes(-1, -2) if recipe.rounds_columns else weight
-    return Weight(_rounded(recipe.rounding, weight), recipe.rounds_columns)
+    if recipe.rounding is not None:
+        weight = weight.swapaxes(-1, -2) if recipe.rounds_columns else weight
+        return Weight(_rounded(recipe.rounding, weight), recipe.rounds_columns)
+    weight = np.require(weight, requirements="CA")
+    if recipe.keeps_width:
+        return Weight(Packed(Encoding("float", 8 * weight.itemsize), weight.shape[-1], weight))
+    return Weight(weight)
 
 
-def follow(recipes: Mapping[str, Recipe], tensors: Tensors) -> dict[str, Weight]:
-    weights = {}
-    for name, recipe in recipes.items():
-        try:
-            weights[name] = _follow(recipe, tensors.sources)
-        except Error as error:
-            first = ", ".join(group[0] for group in recipe.sources)
-            raise Error(f"cannot make {name} from {first}: {error}") from None
-        tensors.release_pages()
-    return weights
+class Plan(NamedTuple):
+    """How to make all that a model holds."""
 
+    recipes: Mapping[str, Recipe]
+    ties: Mapping[str, str]
+    """For each tied weight, the one that has a recipe."""
+    dtypes: Mapping[str, str]
+    """Of each weight that has a recipe, as safetensors names them."""
 
-def as_text(recipes: Mapping[str, Recipe], ties: Mapping[str, str], dtypes: Mapping[str, str]) -> str:
-    """`ties` gives a weight's source, and `dtypes` the type of each tensor of the model."""
-    return json.dumps({"recipes": recipes, "ties": ties, "dtypes": dtypes}, separators=(",", ":"))
+    @property
+    def text(self) -> str:
+        return json.dumps(self, separators=(",", ":"))
+
+    def follow(self, tensors: Tensors) -> dict[str, Weight]:
+        def make(name: str) -> Weight:
+            try:
+                weight = follow_one(self.recipes[name], tensors.sources)
+            except Error as error:
+                first = ", ".join(group[0] for group in self.recipes[name].sources)
+                raise Error(f"cannot make {name} from {first}: {error}") from None
+            if not isinstance(weight.value, Packed):
+                weight = Weight(weight.value.astype(DTYPES[self.dtypes[name]], copy=False))
+            tensors.release_pages()
+            return weight
+
+        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS)) as pool:
+            weights = dict(zip(self.recipes, pool.map(make, self.recipes)))
+        return weights | {name: weights[source] for name, source in self.ties.items()}
 
 
 def read_weights(path: Path, text: str) -> dict[str, Array]:
-    """The state of the model for which `loading.load` returned `text`, without PyTorch."""
-    plan = json.loads(text)
-    recipes = {name: Recipe(*fields) for name, fields in plan["recipes"].items()}
-    weights = follow(recipes, open_checkpoint(path))
-
-    @functools.cache
-    def arrays_of(name: str) -> list[Array]:
-        arrays = weights[name].arrays(name).items()
-        return [array.astype(plan["dtypes"][key], copy=False) for key, array in arrays]
-
-    sources = {name: name for name in recipes} | plan["ties"]
-    return {
-        key: array
-        for name, source in sources.items()
-        for key, array in zip(weights[source].arrays(name), arrays_of(source))
-    }
+    """The weights of the model for which `loading.load` returned `text`, without PyTorch."""
+    recipes, ties, dtypes = json.loads(text)
+    plan = Plan({name: Recipe(*fields) for name, fields in recipes.items()}, ties, dtypes)
+    arrays: dict[str, Array] = {}
+    for name, (value, _) in plan.follow(open_checkpoint(path)).items():
+        arrays.update(value.parts(name) if isinstance(value, Packed) else {name: value})
+    return arrays

@@ -61,6 +61,7 @@ class Tensors:
 
     def __init__(self) -> None:
         self.sources: dict[str, Source] = {}
+        self.metadata: dict[str, str] = {}
         self._mappings: dict[Path, mmap.mmap] = {}
 
     def mapped(self, path: Path, offset: int, shape: Sequence[int], dtype: Any) -> Array:
@@ -80,6 +81,7 @@ class Tensors:
             with safetensors.safe_open(path, "numpy") as file:
                 slices = [(name, file.get_slice(name)) for name in file.offset_keys()]
                 types = [(name, x.get_dtype(), x.get_shape()) for name, x in slices]
+                self.metadata |= file.metadata() or {}
         except (OSError, safetensors.SafetensorError) as error:
             raise Error(f"cannot read {path}: {error}") from error
         offset = path.stat().st_size

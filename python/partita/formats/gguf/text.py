@@ -50,7 +50,7 @@ _PATTERNS = {
 _SPECIAL_KEYS = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
 _ENDS_OF_TURNS = {
     *("<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>"),
-    *("<|endoftext|>", "<|end_of_text|>", "<|return|>", "<|call|>"),
+    *("<|endoftext|>", "<|end_of_text|>", "<|return|>", "<|call|>", "<turn|>"),
 }
 _SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 
@@ -64,11 +64,15 @@ def _special_token(header: Header, name: str) -> str | None:
     return tokens[number] if 0 <= number < len(tokens) else None
 
 
+def _merges(header: Header, vocabulary: dict[str, int]) -> list[tuple[str, str]]:
+    pairs = (merge.partition(" ")[::2] for merge in _setting(header, "merges", ()))
+    return [(a, b) for a, b in pairs if {a, b, a + b} <= vocabulary.keys()]
+
+
 def _byte_pairs(header: Header, vocabulary: dict[str, int]) -> Tokenizer:
     if (name := _setting(header, "pre", "default")) not in _PATTERNS:
         raise Error(f"its pre-tokenizer {name!r} is not one of {', '.join(sorted(_PATTERNS))}")
-    pairs = (merge.partition(" ")[::2] for merge in _setting(header, "merges", ()))
-    merges = [(a, b) for a, b in pairs if {a, b, a + b} <= vocabulary.keys()]
+    merges = _merges(header, vocabulary)
     tokenizer = Tokenizer(BPE(vocabulary, merges, ignore_merges=name in _LIKE_LLAMA3 + _LIKE_TEKKEN))
     splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in _PATTERNS[name]]
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -79,11 +83,12 @@ def _byte_pairs(header: Header, vocabulary: dict[str, int]) -> Tokenizer:
 
 def _sentence_pieces(header: Header, vocabulary: dict[str, int]) -> Tokenizer:
     scores = dict(zip(vocabulary, _setting(header, "scores") or [0.0] * len(vocabulary)))
-    merges, unknown = generate_merges(vocabulary, scores), _special_token(header, "unknown")
+    has_merges, unknown = _setting(header, "model") == "gemma4", _special_token(header, "unknown")
+    merges = _merges(header, vocabulary) if has_merges else generate_merges(vocabulary, scores)
     tokenizer = Tokenizer(BPE(vocabulary, merges, unk_token=unknown, byte_fallback=True))
     encoding = [normalizers.Replace(" ", _SPACE)]
     decoding = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
-    if _setting(header, "add_space_prefix", True):
+    if _setting(header, "add_space_prefix", not has_merges):
         encoding.append(normalizers.Prepend(_SPACE))
         decoding.append(decoders.Strip(" ", left=1))
     tokenizer.normalizer = normalizers.Sequence(encoding)
@@ -104,7 +109,7 @@ def _add_whole_tokens(header: Header, tokenizer: Tokenizer) -> None:
 
 def _add_first_and_last(header: Header, tokenizer: Tokenizer) -> None:
     usually_starts = (
-        _setting(header, "model") == "llama"
+        _setting(header, "model") != "gpt2"
         or _setting(header, "pre") in _LIKE_LLAMA3 + _LIKE_TEKKEN
     )
     template, marks = ["$A"], []
@@ -118,10 +123,10 @@ def _add_first_and_last(header: Header, tokenizer: Tokenizer) -> None:
 def read_tokenizer(path: str | Path) -> Any:
     """The file's tokenizer, as transformers has them."""
     header = read_header(Path(path))
-    builders = {"gpt2": _byte_pairs, "llama": _sentence_pieces}
+    builders = {"gpt2": _byte_pairs, "llama": _sentence_pieces, "gemma4": _sentence_pieces}
     try:
         if (kind := _setting(header, "model")) not in builders:
-            raise Error(f"it is of the kind {kind!r}, and not 'gpt2' or 'llama'")
+            raise Error(f"it is of the kind {kind!r}, and not one of {', '.join(builders)}")
         vocabulary = {token: at for at, token in enumerate(header["tokenizer.ggml.tokens"])}
         tokenizer = builders[kind](header, vocabulary)
     except Error as error:
@@ -151,15 +156,12 @@ def generation_config(header: Header) -> Any:
     )
 
 
-def write_text_folder(path: Path, folder: Path) -> bool:
-    """Returns whether there is a tokenizer. Without one, a model still takes token ids."""
-    header = read_header(path)
-    if _setting(header, "model", "none") in ("none", "no_vocab"):
-        return False
+def tokenizer_if_any(path: Path) -> Any:
+    """Without one, a model still takes token ids."""
+    if _setting(read_header(path), "model", "none") in ("none", "no_vocab"):
+        return None
     try:
-        read_tokenizer(path).save_pretrained(folder)
+        return read_tokenizer(path)
     except Error as error:
         warn(str(error))
-        return False
-    generation_config(header).save_pretrained(folder)
-    return True
+        return None
