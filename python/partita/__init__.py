@@ -11,10 +11,21 @@ if TYPE_CHECKING:
     from partita.execution.history import last_report
     from partita.explanation import explain
     from partita.exporting import Call, export
+    from partita.formats import from_pretrained
     from partita.module import compile
     from partita.training.step import compile_step
 
-__all__ = ["Call", "Engine", "Error", "compile", "compile_step", "explain", "export", "last_report"]
+__all__ = [
+    "Call",
+    "Engine",
+    "Error",
+    "compile",
+    "compile_step",
+    "explain",
+    "export",
+    "from_pretrained",
+    "last_report",
+]
 
 # PyTorch takes seconds to import, and a saved engine does without it.
 _HOMES = {
@@ -24,6 +35,7 @@ _HOMES = {
     "compile_step": "partita.training.step",
     "explain": "partita.explanation",
     "export": "partita.exporting",
+    "from_pretrained": "partita.formats",
     "last_report": "partita.execution.history",
 }
 

@@ -3,6 +3,7 @@
 import difflib
 
 import torch
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from partita.adapters.bitsandbytes import quantization_state
 from partita.device_map import DeviceMap, look_up
@@ -11,8 +12,15 @@ from partita.errors import Error, warn
 
 def named_weights(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     """Parameters, buffers and quantisation state, a tied one under each of its names."""
+    parameters = dict(model.named_parameters(remove_duplicate=False))
     return {
-        **dict(model.named_parameters(remove_duplicate=False)),
+        **parameters,
+        **{
+            f"{name}.{part}": getattr(weight, part)
+            for name, weight in parameters.items()
+            if is_traceable_wrapper_subclass(weight) and not weight.requires_grad  # As torchao's.
+            for part in weight.__tensor_flatten__()[0]
+        },
         **dict(model.named_buffers(remove_duplicate=False)),
         **quantization_state(model),
     }

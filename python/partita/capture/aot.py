@@ -322,6 +322,16 @@ def _plain_positions(module: fx.GraphModule) -> dict[fx.Node, int]:
     }
 
 
+def subclass_parts(module: fx.GraphModule) -> dict[fx.Node, tuple[int, str]]:
+    """For each input that is a part of a tensor subclass, that tensor's position and its name."""
+    return {
+        node: (role.base.idx, role.attr)
+        for node in module.graph.find_nodes(op="placeholder")
+        if isinstance(role := node.meta.get("desc"), descriptors.SubclassGetAttrAOTInput)
+        if isinstance(role.base, descriptors.PlainAOTInput)
+    }
+
+
 def _position(description: Any) -> int:
     """The description may be of a part of a tensor subclass."""
     while not isinstance(description, descriptors.PlainAOTInput):

@@ -1,12 +1,14 @@
 """Finds the files of a checkpoint, on disk or on the hub, without PyTorch."""
 
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from partita.errors import Error
+from partita.formats.gguf.header import splits_of
+from partita.formats.recipes import check_rounding
+from partita.formats.tensors import read_json
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 # A repository may have its weights in several forms. Only the first of these is downloaded.
@@ -25,11 +27,19 @@ class Checkpoint:
     adapter: Path | None
     dtype: str | None
     trusts_code: bool
+    quantize: str | None
 
     @classmethod
     def find(
-        cls, source: Any, adapter: Any, revision: str | None, dtype: str | None, trusts_code: bool
+        cls,
+        source: Any,
+        adapter: Any,
+        revision: str | None,
+        dtype: str | None,
+        trusts_code: bool,
+        quantize: str | None,
     ) -> "Checkpoint":
+        check_rounding(quantize)
         path = _resolve(source, revision, trusts_code)
         if adapter is not None:
             adapter = _resolve(adapter, None, False)
@@ -41,23 +51,13 @@ class Checkpoint:
                 path = _resolve(*_base_of(adapter), trusts_code)
         if path.is_dir() and not (path / "config.json").exists():
             raise Error(f"{path} is no checkpoint and no saved engine: it has no config.json")
-        return cls(path, adapter, dtype, trusts_code)
+        return cls(path, adapter, dtype, trusts_code, quantize)
 
     def files(self) -> list[Path]:
         """Any that a library may read, and so not only those that are needed."""
-        roots = [self.path, *filter(None, [self.adapter])]
+        roots = [*splits_of(self.path), *filter(None, [self.adapter])]
         inside = (x for root in roots for at in ("*", "*chat_templates/*") for x in root.glob(at))
         return sorted({path for path in (*roots, *inside) if path.is_file()})
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        contents = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise Error(f"cannot read {path}: {error}") from error
-    if not isinstance(contents, dict):
-        raise Error(f"{path} does not hold a JSON object")
-    return contents
 
 
 def _is_adapter(folder: Path) -> bool:
@@ -92,7 +92,9 @@ def _download(name: str, revision: str | None, wants_code: bool) -> Path:
 
     if name.count("/") > 1:
         owner, repository, file = name.split("/", 2)
-        return Path(hf_hub_download(f"{owner}/{repository}", file, revision=revision))
+        splits = map(str, splits_of(Path(file)))
+        paths = [hf_hub_download(f"{owner}/{repository}", x, revision=revision) for x in splits]
+        return Path(paths[0])
     for weights in _WEIGHT_FILES:
         patterns = [*_SMALL_FILES, *weights, *["*.py"] * wants_code]
         folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns))

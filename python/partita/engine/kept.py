@@ -10,7 +10,7 @@ import json
 import os
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -20,10 +20,12 @@ from partita.engine.decoder import Decoder
 from partita.engine.image import Weight
 from partita.engine.stored import DTYPE_NAMES, DTYPES, Array, Stored, as_weight, read_stored
 from partita.errors import Error
+from partita.formats import recipes
+from partita.formats.tensors import is_mapped
 from partita.native.cache import DiskCache
 from partita.options import Options
 
-_LIBRARIES = ("torch", "transformers", "tokenizers", "peft")
+_LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "gguf")
 _MANIFEST = "manifest.json"
 # Each start reads and checks a whole entry.
 _MOST_COMPUTED_BYTES = 64 << 20
@@ -38,9 +40,20 @@ class Start:
     text_files: Mapping[str, bytes]
     code: Sequence[str] | None
     """The files of the code that ran. None if the process had put its own into the model."""
+    plan: str | None = None
+    """How `formats` makes the arrays of a quantised checkpoint."""
+    planned: Mapping[str, str] = field(default_factory=dict)
+    """Which of those arrays each weight is."""
+    arrays: Mapping[str, Array] = field(default_factory=dict)
+    """The arrays themselves, if this process has made them already."""
 
-    def read_weights(self) -> dict[str, Weight]:
-        return read_stored(self.stored) | {k: as_weight(x) for k, x in self.computed.items()}
+    def read_weights(self, checkpoint: Checkpoint) -> dict[str, Weight]:
+        weights = read_stored(self.stored) | {k: as_weight(x) for k, x in self.computed.items()}
+        if self.plan is not None:
+            arrays = self.arrays or recipes.read_weights(checkpoint.path, self.plan)
+            for name, key in self.planned.items():
+                weights[name] = as_weight(arrays[key], is_mapped(arrays[key]))
+        return weights
 
 
 def _stamps(paths: Iterable[str | Path]) -> str:
@@ -82,7 +95,8 @@ class KeptStarts:
         }
         text = {name: archive.read(f"text/{name}") for name in manifest["text"]}
         stored = {name: Stored(*fields) for name, fields in manifest["stored"].items()}
-        return Start(Decoder(**manifest["decoder"]), stored, computed, text, manifest["code"])
+        fields = (manifest[key] for key in ("code", "plan", "planned"))
+        return Start(Decoder(**manifest["decoder"]), stored, computed, text, *fields)
 
     def add(self, start: Start, name: str) -> None:
         if _stamps(self._checkpoint.files()) != self._files:
@@ -96,6 +110,8 @@ class KeptStarts:
             "computed": {k: (DTYPE_NAMES[x.dtype.name], x.shape) for k, x in computed.items()},
             "text": list(start.text_files),
             "code": start.code,
+            "plan": start.plan,
+            "planned": start.planned,
             "stamps": _stamps(start.code),
         }
         with zipfile.ZipFile(entry := io.BytesIO(), "w") as archive:

@@ -20,6 +20,7 @@ def open_source(
     source: Any,
     *,
     dtype: Any = None,
+    quantize: str | None = None,
     context: int | None = None,
     cache_tokens: int | None = None,
     cache_dtype: Any = None,
@@ -43,7 +44,7 @@ def open_source(
         steps["cache_bits"] = 8
 
     if isinstance(source, str | os.PathLike):
-        checkpoint = Checkpoint.find(source, adapter, revision, dtype, trust_remote_code)
+        checkpoint = Checkpoint.find(source, adapter, revision, dtype, trust_remote_code, quantize)
         return _open_checkpoint(checkpoint, os.fspath(source), options, steps)
     if not is_model(source):
         raise Error(
@@ -52,17 +53,22 @@ def open_source(
         )
     if adapter is not None or revision is not None:
         raise Error("`adapter` and `revision` are for a checkpoint, not for a loaded model")
-    return _open_model(source, dtype, options, steps)
+    return _open_model(source, dtype, quantize, options, steps)
 
 
 def _open_model(
-    model: Any, dtype: str | None, options: EngineOptions, steps: Mapping[str, Any]
+    model: Any,
+    dtype: str | None,
+    quantize: str | None,
+    options: EngineOptions,
+    steps: Mapping[str, Any],
 ) -> Image:
     from partita.engine.capture.borrowing import Borrowed, prepared
     from partita.engine.capture.forward import capture_model
     from partita.engine.capture.text import text_files_of_model
+    from partita.formats.loading import packed_copy
 
-    model = prepared(model, dtype)
+    model = packed_copy(prepared(model, dtype), quantize)
     decoder, tensors = capture_model(model, options)
     borrowed, name = Borrowed(tensors), model.name_or_path or type(model).__name__
     fields = {"weights": borrowed.weights, "check_weights": borrowed.check, "compilations": 1}
@@ -80,7 +86,7 @@ def _open_checkpoint(
         start = capture_checkpoint(checkpoint, options)
         kept.add(start, name)
     assert start is not None
-    fields = {"weights": start.read_weights(), "compilations": int(is_new)}
+    fields = {"weights": start.read_weights(checkpoint), "compilations": int(is_new)}
     return _image(start.decoder, start.text_files, options, steps, name=name, **fields)
 
 

@@ -6,31 +6,15 @@ import mmap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from partita.engine.image import Weight
 from partita.errors import Error
+from partita.formats.packed import Array, new_array
+from partita.formats.tensors import DTYPES
 
-Array = np.ndarray[Any, Any]
-
-DTYPES = {
-    name: np.dtype(kind)
-    for name, kind in {
-        **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
-        **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-        "U8": "uint8",
-        "BOOL": "bool",
-        "BF16": ml_dtypes.bfloat16,
-        "F8_E4M3": ml_dtypes.float8_e4m3fn,
-        "F8_E5M2": ml_dtypes.float8_e5m2,
-    }.items()
-}
-"""By their names in safetensors."""
 DTYPE_NAMES = {dtype.name: name for name, dtype in DTYPES.items()}
 """By the names that NumPy and PyTorch have in common."""
-
-_CACHE_LINE = 64
 
 
 class Piece(NamedTuple):
@@ -61,11 +45,6 @@ def _map(path: str) -> mmap.mmap:
         raise Error(f"cannot read {path}: {error}") from error
 
 
-def _empty(size: int, dtype: np.dtype[Any]) -> Array:
-    memory = np.empty(size * dtype.itemsize + _CACHE_LINE, np.uint8)
-    return memory[-memory.ctypes.data % _CACHE_LINE :][: size * dtype.itemsize].view(dtype)
-
-
 def read_stored(weights: Mapping[str, Stored]) -> dict[str, Weight]:
     """Maps each weight that a file has as it is used, and puts the others together."""
     mapping_of = functools.cache(_map)
@@ -77,7 +56,7 @@ def read_stored(weights: Mapping[str, Stored]) -> dict[str, Weight]:
         first, *others = pieces = [Piece(*fields) for fields in listed]
         if not others and first.dtype == dtype and first.offset % DTYPES[dtype].itemsize == 0:
             return as_weight(elements(first).reshape(shape), is_mapped=True)
-        whole, start = _empty(math.prod(shape), DTYPES[dtype]), 0
+        whole, start = new_array([math.prod(shape)], DTYPES[dtype]), 0
         for piece in pieces:
             whole[start : start + piece.size] = (part := elements(piece))
             start, skew = start + piece.size, piece.offset % mmap.PAGESIZE

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from partita.capture.aot import Compiled
+from partita.capture.aot import Compiled, subclass_parts
 from partita.capture.caches import find_caches
 from partita.capture.naming import ModelNames
 from partita.capture.symbolic import fix_settings
@@ -76,6 +76,10 @@ class GraphLowering:
             and Layout.of(node.meta["val"]).is_static
             and name not in self._compiler.changing
         }
+        for node, (position, part) in subclass_parts(graph).items():
+            name = self._names.canonical.get(f"{self._weight_names[position]}.{part}")
+            if name and position not in mutated and Layout.of(node.meta["val"]).is_static:
+                weights[node] = name
         for node in graph.graph.output_node().all_input_nodes:
             root = viewed_root(node)
             if root in weights and _is_whole(node.meta["val"], root.meta["val"]):

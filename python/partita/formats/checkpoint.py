@@ -6,10 +6,10 @@ from typing import Any
 from partita.errors import Error
 from partita.formats import bitsandbytes, compressed, floats, gptq, torchao
 from partita.formats.gguf.blocks import source_of
-from partita.formats.gguf.header import read_header, splits_of
+from partita.formats.gguf.header import read_header
 from partita.formats.tensors import Tensors, one_of, read_json, safetensors_in
 
-SETTINGS_FILES = ("config.json", "hf_quant_config.json", "quantize_config.json")
+_SETTINGS_FILES = ("config.json", "hf_quant_config.json", "quantize_config.json")
 _READERS = {
     "auto-round": gptq.read_auto_round,
     "awq": gptq.read_awq,
@@ -27,7 +27,7 @@ _READERS = {
 def _settings_of(folder: Path) -> Any:
     """None if the folder's model is not quantised."""
     config, modelopt, gptq = (
-        read_json(path) if (path := folder / name).exists() else {} for name in SETTINGS_FILES
+        read_json(path) if (path := folder / name).exists() else {} for name in _SETTINGS_FILES
     )
     if isinstance(own := modelopt.get("quantization"), dict):
         return own | {"quant_method": "modelopt"}
@@ -41,14 +41,6 @@ def _settings_of(folder: Path) -> Any:
 def is_quantized(path: Path) -> bool:
     """Whether it is for this package to read. Any file is taken for GGUF."""
     return path.is_file() or _settings_of(path) is not None
-
-
-def files_of(path: Path) -> list[Path]:
-    """All that a model and its weights are read from."""
-    if path.is_file():
-        return splits_of(path)
-    settings = (path / name for name in (*SETTINGS_FILES, "generation_config.json"))
-    return [*filter(Path.exists, settings), *safetensors_in(path)]
 
 
 def _describe(settings: dict[str, Any], tensors: Tensors) -> None:

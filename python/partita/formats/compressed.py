@@ -99,7 +99,7 @@ def _pattern(target: str) -> re.Pattern[str]:
 
 
 def _schemes_for(layer: str, schemes: dict[str, _Scheme]) -> list[_Scheme]:
-    """Names come before patterns. A checkpoint does not tell a layer's class, or later renamings."""
+    """Names come before patterns. A checkpoint tells neither classes nor later renamings."""
     if layer in schemes:
         return [schemes[layer]]
     patterns = (x for x in schemes if x.startswith("re:") and _pattern(x).match(layer))

@@ -4,7 +4,7 @@ import copy
 import functools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -17,8 +17,8 @@ from partita.formats.checkpoint import open_checkpoint
 from partita.formats.gguf.header import read_header
 from partita.formats.matching import match_folder
 from partita.formats.packed import Array, Packed
-from partita.formats.planning import check_rounding, dtype_name, make_plan, owner_of, with_rounding
-from partita.formats.recipes import Recipe, Weight, follow_one
+from partita.formats.planning import dtype_name, make_plan, owner_of, with_rounding
+from partita.formats.recipes import Recipe, Weight, arrays_of, check_rounding, follow_one
 from partita.formats.tensors import DTYPES, Tensors
 
 _MODEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -67,12 +67,16 @@ def _install(model: Any, weights: Mapping[str, Weight]) -> None:
             inner._tied_weights_keys, inner.all_tied_weights_keys = ties, dict(ties)
 
 
-def _empty_model(config: Any, dtype: torch.dtype, trust_remote_code: bool) -> Any:
+def _empty_model(config: Any, wanted: str | None, trust_remote_code: bool) -> Any:
     """It holds only those buffers that no checkpoint has."""
+    own = config.dtype or config.get_text_config().dtype
+    dtype = getattr(torch, wanted) if wanted else own if own in _MODEL_DTYPES else torch.bfloat16
     named = getattr(transformers, (config.architectures or ["none"])[0], None)
     has_decoder = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     with torch.device("meta"):
-        if named is None or (has_decoder and named.can_generate() and not config.is_encoder_decoder):
+        if named is None or (
+            has_decoder and named.can_generate() and not config.is_encoder_decoder
+        ):
             auto = transformers.AutoModelForCausalLM
             model = auto.from_config(config, dtype=dtype, trust_remote_code=trust_remote_code)
         else:
@@ -86,23 +90,13 @@ def _empty_model(config: Any, dtype: torch.dtype, trust_remote_code: bool) -> An
     return model.eval()
 
 
-def _choose_dtype(dtype: torch.dtype | str | None, config: Any) -> torch.dtype:
-    if dtype in (None, "auto"):
-        own = config.dtype or config.get_text_config().dtype
-        return own if own in _MODEL_DTYPES else torch.bfloat16
-    chosen: Any = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
-    if chosen not in _MODEL_DTYPES:
-        raise Error(f"dtype must be float32, bfloat16 or float16, not {dtype!r}")
-    return _MODEL_DTYPES[_MODEL_DTYPES.index(chosen)]
-
-
-def _from_file(path: Path, tensors: Tensors, dtype: Any) -> tuple[Any, dict[str, Recipe]]:
+def _from_file(path: Path, tensors: Tensors, dtype: str | None) -> tuple[Any, dict[str, Recipe]]:
     from partita.formats.gguf import config, matching, text
 
     header = read_header(path)
     try:
         described = config.config_of(header, tensors.sources)
-        model = _empty_model(described, _choose_dtype(dtype, described), False)
+        model = _empty_model(described, dtype, False)
         model.generation_config = text.generation_config(header)
         return model, matching.match_file(model, header, tensors.sources)
     except Error:
@@ -112,14 +106,14 @@ def _from_file(path: Path, tensors: Tensors, dtype: Any) -> tuple[Any, dict[str,
 
 
 def _from_folder(
-    path: Path, tensors: Tensors, dtype: Any, trust_remote_code: bool
+    path: Path, tensors: Tensors, dtype: str | None, trust_remote_code: bool
 ) -> tuple[Any, dict[str, Recipe]]:
     try:
         config = transformers.AutoConfig.from_pretrained(path, trust_remote_code=trust_remote_code)
         for part in (config, config.get_text_config()):  # Or libraries would seek their own layers.
             for key in ("quantization_config", "compression_config"):
                 vars(part).pop(key, None)
-        model = _empty_model(config, _choose_dtype(dtype, config), trust_remote_code)
+        model = _empty_model(config, dtype, trust_remote_code)
         if (path / "generation_config.json").exists():
             model.generation_config = transformers.GenerationConfig.from_pretrained(path)
     except Exception as error:  # transformers has many kinds for a damaged config.
@@ -127,11 +121,15 @@ def _from_folder(
     return model, match_folder(model, tensors.sources)
 
 
-def load(
-    path: Path, dtype: Any = None, quantize: str | None = None, trust_remote_code: bool = False
-) -> tuple[Any, str]:
-    """Returns the model, and the text with which `read_weights` makes its weights again."""
-    check_rounding(quantize)
+class Loaded(NamedTuple):
+    model: Any
+    arrays: dict[str, Array]
+    """The memory of the model's tensors."""
+    plan: str
+    """With this, `read_weights` makes the arrays again."""
+
+
+def load(path: Path, dtype: str | None, quantize: str | None, trust_remote_code: bool) -> Loaded:
     tensors = open_checkpoint(path)
     try:
         if path.is_file():
@@ -139,18 +137,31 @@ def load(
         else:
             model, recipes = _from_folder(path, tensors, dtype, trust_remote_code)
         plan = make_plan(model, recipes, tensors.sources, quantize)
-        _install(model, plan.follow(tensors))
+        _install(model, weights := plan.follow(tensors))
     except Error as error:
         raise Error(f"cannot load {path}: {error}") from error.__cause__
     model.name_or_path = model.config.name_or_path = str(path)
-    return model, plan.text
+    return Loaded(model, arrays_of(weights), plan.text)
+
+
+def with_adapter(model: Any, adapter: Path | None) -> Any:
+    if adapter is None:
+        return model
+    try:
+        import peft
+
+        return peft.PeftModel.from_pretrained(model, adapter, torch_device="cpu")
+    except Exception as error:  # Each library has its own for a damaged file.
+        raise Error(f"cannot load {adapter}: {error}") from error
 
 
 def _from_torchao(name: str, weight: Any) -> Weight:
     tensors = Tensors()
     parts = weight.__tensor_flatten__()[0]
     tensors.sources = {f"{name}.{part}": as_array(getattr(weight, part)) for part in parts}
-    return Weight(torchao.take_tensor(tensors, f"{name}.", type(weight).__name__, vars(weight)).read())
+    return Weight(
+        torchao.take_tensor(tensors, f"{name}.", type(weight).__name__, vars(weight)).read()
+    )
 
 
 def packed_copy(model: Any, quantize: str | None = None) -> Any:

@@ -43,7 +43,10 @@ def _converted(
             case conversions.Concatenate:
                 each = groups if recipe.is_stacked else [[key] for x in groups for key in x]
                 recipe = recipe._replace(sources=each, axis=step.dim % rank)
-            case conversions.Transpose if {step.dim0 % rank, step.dim1 % rank} == {rank - 2, rank - 1}:
+            case conversions.Transpose if {step.dim0 % rank, step.dim1 % rank} == {
+                rank - 2,
+                rank - 1,
+            }:
                 fits = step.check_dims and stored_shape(recipe, sources) == tuple(wanted)
                 recipe = recipe._replace(is_transposed=not fits)
             case conversions.Chunk if len(converter.operations) == 1:

@@ -11,7 +11,7 @@ from transformers.pytorch_utils import Conv1D
 
 from partita.errors import Error
 from partita.formats.packed import Quantized
-from partita.formats.recipes import ROUNDINGS, Plan, Recipe, stored_shape
+from partita.formats.recipes import Plan, Recipe, stored_shape
 from partita.formats.tensors import DTYPE_NAMES, DTYPES, FLOATS, Source
 
 
@@ -41,11 +41,6 @@ def with_rounding(model: Any, name: str, recipe: Recipe, rounding: str) -> Recip
         return recipe
     by_columns = isinstance(module, Conv1D) or getattr(module, "is_transposed", False)
     return recipe._replace(rounding=rounding, rounds_columns=by_columns)
-
-
-def check_rounding(rounding: str | None) -> None:
-    if rounding not in (None, *ROUNDINGS):
-        raise Error(f"quantize must be {' or '.join(map(repr, ROUNDINGS))}, not {rounding!r}")
 
 
 def _check(name: str, recipe: Recipe, sources: Mapping[str, Source], wanted: torch.Tensor) -> None:
@@ -99,14 +94,18 @@ def make_plan(
         _check(name, recipe, sources, state[name])
     ties = _ties(model, recipes, sources)
     if missing := [name for name in state if name not in recipes and name not in ties]:
-        raise Error(f"{missing[0]} is missing" + f", and {len(missing) - 1} more" * (len(missing) > 1))
+        raise Error(
+            f"{missing[0]} is missing" + f", and {len(missing) - 1} more" * (len(missing) > 1)
+        )
 
     is_quantized = any(isinstance(source, Quantized) for source in sources.values())
     if rounding and is_quantized:
         raise Error(f"it is quantised already; leave out quantize={rounding!r}")
     for name, recipe in recipes.items() if rounding or is_quantized else ():
         source = sources[recipe.sources[0][0]]
-        is_matrix = _is_multiplied(model, name) or isinstance(owner_of(model, name)[0], nn.Embedding)
+        is_matrix = _is_multiplied(model, name) or isinstance(
+            owner_of(model, name)[0], nn.Embedding
+        )
         is_narrow = isinstance(source, np.ndarray) and source.itemsize < dtypes[name].itemsize
         recipe = recipe._replace(keeps_width=is_matrix and is_narrow)
         recipes[name] = with_rounding(model, name, recipe, rounding) if rounding else recipe

@@ -25,6 +25,11 @@ ROUNDINGS = {"int8": ("I8", "signed", 127), "fp8": ("F8_E4M3", "e4m3", 448)}
 _MOST_THREADS = 8  # Each holds a second copy of the weight that it rearranges.
 
 
+def check_rounding(rounding: object) -> None:
+    if rounding not in (None, *ROUNDINGS):
+        raise Error(f"quantize must be {' or '.join(map(repr, ROUNDINGS))}, not {rounding!r}")
+
+
 class Recipe(NamedTuple):
     """Its steps are in the order of the fields."""
 
@@ -168,11 +173,16 @@ class Plan(NamedTuple):
         return weights | {name: weights[source] for name, source in self.ties.items()}
 
 
-def read_weights(path: Path, text: str) -> dict[str, Array]:
-    """The weights of the model for which `loading.load` returned `text`, without PyTorch."""
-    recipes, ties, dtypes = json.loads(text)
-    plan = Plan({name: Recipe(*fields) for name, fields in recipes.items()}, ties, dtypes)
+def arrays_of(weights: Mapping[str, Weight]) -> dict[str, Array]:
+    """By the names that the model has for them."""
     arrays: dict[str, Array] = {}
-    for name, (value, _) in plan.follow(open_checkpoint(path)).items():
+    for name, (value, _) in weights.items():
         arrays.update(value.parts(name) if isinstance(value, Packed) else {name: value})
     return arrays
+
+
+def read_weights(path: Path, text: str) -> dict[str, Array]:
+    """Follows the plan that has this text."""
+    recipes, ties, dtypes = json.loads(text)
+    plan = Plan({name: Recipe(*fields) for name, fields in recipes.items()}, ties, dtypes)
+    return arrays_of(plan.follow(open_checkpoint(path)))

@@ -124,6 +124,13 @@ class Tensors:
         return self.take(name, dtypes, *shapes) if name in self else None
 
 
+def is_mapped(array: Array) -> bool:
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return isinstance(owner, mmap.mmap)
+
+
 def _fits(shape: Sequence[int], wanted: Sequence[int | None]) -> bool:
     sizes = (size > 0 if want is None else size == want for size, want in zip(shape, wanted))
     return len(shape) == len(wanted) and all(sizes)

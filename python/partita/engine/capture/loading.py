@@ -12,9 +12,12 @@ from partita.engine.capture.borrowing import as_array, on_host
 from partita.engine.capture.forward import capture_model
 from partita.engine.capture.locating import Locator
 from partita.engine.capture.text import has_tokenizer, text_files
-from partita.engine.checkpoint import Checkpoint, read_json
+from partita.engine.checkpoint import Checkpoint
 from partita.engine.kept import Start
 from partita.errors import CannotCompile, Error
+from partita.formats.checkpoint import is_quantized
+from partita.formats.loading import load, with_adapter
+from partita.formats.tensors import read_json
 from partita.options import Options
 from partita.weights import named_weights
 
@@ -24,8 +27,8 @@ _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 def capture_checkpoint(checkpoint: Checkpoint, options: Options) -> Start:
-    if checkpoint.path.is_file():
-        raise Error(f"{checkpoint.path} is a file; pass the folder that it is in")
+    if checkpoint.quantize or is_quantized(checkpoint.path):
+        return _capture_packed(checkpoint, options)
     with torch.inference_mode(False), torch.device("cpu"):
         model, missing = _load(checkpoint)
     ran: set[str] = set()
@@ -41,10 +44,27 @@ def capture_checkpoint(checkpoint: Checkpoint, options: Options) -> Start:
             stored[name] = found
         else:
             computed[name] = as_array(weight)
+    return Start(decoder, stored, computed, _text_files(checkpoint), _code(ran))
+
+
+def _capture_packed(checkpoint: Checkpoint, options: Options) -> Start:
+    with torch.inference_mode(False), torch.device("cpu"):
+        settings = checkpoint.dtype, checkpoint.quantize, checkpoint.trusts_code
+        model, arrays, plan = load(checkpoint.path, *settings)
+        keys = {weight: name for name, weight in named_weights(model).items() if name in arrays}
+        model = with_adapter(model, checkpoint.adapter)
+    ran: set[str] = set()
+    decoder, tensors = capture_model(model, options, ran)
+    known = named_weights(model)
+    planned = {name: keys[known[name]] for name in tensors if known.get(name) in keys}
+    computed = {k: as_array(on_host(k, x)) for k, x in tensors.items() if k not in planned}
+    return Start(decoder, {}, computed, _text_files(checkpoint), _code(ran), plan, planned, arrays)
+
+
+def _text_files(checkpoint: Checkpoint) -> dict[str, bytes]:
     adapter = checkpoint.adapter
-    text = adapter if adapter and has_tokenizer(adapter) else checkpoint.path
-    files = text_files(text, checkpoint.trusts_code)
-    return Start(decoder, stored, computed, files, _code(ran))
+    source = adapter if adapter and has_tokenizer(adapter) else checkpoint.path
+    return text_files(source, checkpoint.trusts_code)
 
 
 def _load(checkpoint: Checkpoint) -> tuple[Any, set[int]]:
@@ -65,10 +85,8 @@ def _load(checkpoint: Checkpoint) -> tuple[Any, set[int]]:
         known = named_weights(model)
         missing = {id(known[name]) for name in report["missing_keys"] if name in known}
         # transformers itself loads an adapter that lies beside its model.
-        if checkpoint.adapter not in (None, path):
-            import peft
-
-            model = peft.PeftModel.from_pretrained(model, checkpoint.adapter, torch_device="cpu")
+        if checkpoint.adapter != path:
+            model = with_adapter(model, checkpoint.adapter)
     except Error:
         raise
     except Exception as error:  # Each library has its own for a damaged file.

@@ -262,5 +262,5 @@ def config_of(header: Header, sources: Mapping[str, Source]) -> Any:
     keys = _Keys(header, sources)
     fields = {"model_type": kind, "dtype": _own_dtype(header)} | _common(keys) | describe(keys)
     if keys.unread:
-        warn(f"these keys of {header.path} are unknown, and ignored: {', '.join(sorted(keys.unread))}")
+        warn(f"ignoring these unknown keys of {header.path}: {', '.join(sorted(keys.unread))}")
     return transformers.AutoConfig.for_model(**fields)

@@ -44,7 +44,7 @@ class Header:
 
 
 def splits_of(path: Path) -> list[Path]:
-    if not (found := _SPLIT.fullmatch(path.name)):
+    if not (found := _SPLIT.fullmatch(path.name)) or not int(found[2]):
         return [path]
     stem, count = found.groups()
     return [path.with_name(f"{stem}-{at + 1:05}-of-{count}.gguf") for at in range(int(count))]
@@ -67,7 +67,7 @@ def _parsed(path: Path) -> dict[str, Any]:
 
 def read_header(path: Path) -> Header:
     """`path` may be any of the splits."""
-    files = {split: _parsed(split) for split in splits_of(path) or [path]}
+    files = {split: _parsed(split) for split in splits_of(path)}
     metadata = next(iter(files.values()))["metadata"]
     tensors = {
         name: Entry(split, *entry)

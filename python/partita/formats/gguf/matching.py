@@ -28,6 +28,8 @@ _RENAMED = {
 _JOINED = {
     "ffn_gate_up_exps": ("ffn_gate_exps", "ffn_up_exps"),
     "attn_qkv": ("attn_q", "attn_k", "attn_v"),
+    "attn_qkv_gate": ("attn_qkv", "attn_gate"),
+    "ssm_beta_alpha": ("ssm_beta", "ssm_alpha"),
 }
 _PAIRS_NEIGHBOURS = ("llama", "granite", "smollm3")
 _ADDS_ONE_TO_NORMS = ("gemma", "gemma2", "gemma3", "qwen35", "qwen35moe")
@@ -47,14 +49,26 @@ def _swapped(*sizes: int) -> Array:
     return np.argsort(np.arange(np.prod(sizes)).reshape(sizes).swapaxes(-3, -2).ravel())
 
 
-def _find(stored: str, rank: int, sources: Mapping[str, Source]) -> Recipe | None:
+def _find(
+    stored: str, shapes: Mapping[str, torch.Size], sources: Mapping[str, Source]
+) -> Recipe | None:
+    """`shapes` has those of the model's weights, by the names that a file has for them."""
     if stored in sources:
         return Recipe([[stored]])
     for whole, parts in _JOINED.items():
-        keys = [stored.replace(f".{whole}.", f".{part}.") for part in parts]
-        if all(key in sources for key in keys):
-            return Recipe([[key] for key in keys], axis=rank - 1 - stored.endswith(".weight"))
+        own = next((f".{x}." for x in (whole, *parts) if f".{x}." in stored), None)
+        joined, *keys = (stored.replace(own or stored, f".{x}.") for x in (whole, *parts))
+        if stored == joined and all(key in sources for key in keys):
+            axis = len(shapes[stored]) - 1 - stored.endswith(".weight")
+            return Recipe([[key] for key in keys], axis=axis)
+        if joined in sources and all(key in shapes for key in keys):
+            start = sum(shapes[key][0] for key in keys[: keys.index(stored)])
+            return Recipe([[joined]], rows=list(range(start, start + shapes[stored][0])))
     return None
+
+
+def _reordered(recipe: Recipe, places: Array) -> Recipe:
+    return recipe._replace(rows=np.take(recipe.rows or range(len(places)), places).tolist())
 
 
 def _with_value_heads_grouped(name: str, recipe: Recipe, config: Any, shape: torch.Size) -> Recipe:
@@ -73,12 +87,13 @@ def _with_value_heads_grouped(name: str, recipe: Recipe, config: Any, shape: tor
     if part == "out_proj":
         return recipe._replace(columns=places.tolist())
     start = shape[0] - len(places)  # Queries and keys come first.
-    return recipe._replace(rows=[*range(start), *(start + places).tolist()])
+    return _reordered(recipe, np.concatenate([np.arange(start), start + places]))
 
 
 def _undone(architecture: str, name: str, recipe: Recipe, config: Any, shape: torch.Size) -> Recipe:
     if architecture in _PAIRS_NEIGHBOURS and re.search(r"\.[qk]_proj\.", name):
-        return recipe._replace(rows=_swapped(shape[0] // config.head_dim, 2, config.head_dim // 2, 1).tolist())
+        heads = shape[0] // config.head_dim
+        return _reordered(recipe, _swapped(heads, 2, config.head_dim // 2, 1))
     if ".linear_attn." in name:
         return _with_value_heads_grouped(name, recipe, config, shape)
     if architecture in _ADDS_ONE_TO_NORMS and name.endswith("norm.weight"):
@@ -87,7 +102,7 @@ def _undone(architecture: str, name: str, recipe: Recipe, config: Any, shape: to
         return recipe._replace(shape=tuple(shape))
     if architecture == "gpt-oss" and ".experts." in name:
         if len(recipe.sources) > 1:  # The model has a gate's row, then an up's.
-            recipe = recipe._replace(rows=_swapped(shape[-1] // 2, 2, 1).tolist())
+            recipe = _reordered(recipe, _swapped(shape[-1] // 2, 2, 1))
         return recipe._replace(is_transposed=len(shape) == 3)
     return recipe
 
@@ -115,9 +130,12 @@ def match_file(model: Any, header: Header, sources: Mapping[str, Source]) -> dic
     architecture, config = header.architecture, model.config
     number = next(x for x, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
     names, recipes = gguf.get_tensor_name_map(number, config.num_hidden_layers), {}
-    for name, weight in model.state_dict().items():
-        if recipe := _find(stored := _stored_name(names, name), weight.dim(), sources):
-            recipes[name] = _undone(architecture, name, recipe, config, weight.shape)
+    state = model.state_dict()
+    stored_names = {name: _stored_name(names, name) for name in state}
+    shapes = {stored: state[name].shape for name, stored in stored_names.items()}
+    for name, stored in stored_names.items():
+        if recipe := _find(stored, shapes, sources):
+            recipes[name] = _undone(architecture, name, recipe, config, state[name].shape)
         elif name not in model.all_tied_weights_keys:
             raise Error(f"{stored} is missing")
     used = {key for recipe in recipes.values() for group in recipe.sources for key in group}

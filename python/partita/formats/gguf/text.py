@@ -13,7 +13,7 @@ from tokenizers.models import BPE
 from tokenizers.processors import TemplateProcessing
 from transformers.tokenization_utils_base import generate_merges
 
-from partita.errors import Error, warn
+from partita.errors import Error
 from partita.formats.gguf.header import Header, read_header
 
 _SUFFIX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -73,7 +73,9 @@ def _byte_pairs(header: Header, vocabulary: dict[str, int]) -> Tokenizer:
     if (name := _setting(header, "pre", "default")) not in _PATTERNS:
         raise Error(f"its pre-tokenizer {name!r} is not one of {', '.join(sorted(_PATTERNS))}")
     merges = _merges(header, vocabulary)
-    tokenizer = Tokenizer(BPE(vocabulary, merges, ignore_merges=name in _LIKE_LLAMA3 + _LIKE_TEKKEN))
+    tokenizer = Tokenizer(
+        BPE(vocabulary, merges, ignore_merges=name in _LIKE_LLAMA3 + _LIKE_TEKKEN)
+    )
     splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in _PATTERNS[name]]
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*splits, as_bytes])
@@ -114,7 +116,9 @@ def _add_first_and_last(header: Header, tokenizer: Tokenizer) -> None:
     )
     template, marks = ["$A"], []
     for name, default, place in ("bos", usually_starts, 0), ("eos", False, 2):
-        if _setting(header, f"add_{name}_token", default) and (text := _special_token(header, name)):
+        if _setting(header, f"add_{name}_token", default) and (
+            text := _special_token(header, name)
+        ):
             template.insert(place, name)
             marks.append({"id": name, "ids": [tokenizer.token_to_id(text)], "tokens": [text]})
     tokenizer.post_processor = TemplateProcessing(single=template, special_tokens=marks)
@@ -144,7 +148,9 @@ def read_tokenizer(path: str | Path) -> Any:
 def generation_config(header: Header) -> Any:
     """A file names one token that ends a text, and often not the one that ends a turn."""
     tokens, kinds = _setting(header, "tokens", ()), _setting(header, "token_type", ())
-    controls = {tokens[at]: at for at, x in enumerate(kinds[: len(tokens)]) if x == TokenType.CONTROL}
+    controls = {
+        tokens[at]: at for at, x in enumerate(kinds[: len(tokens)]) if x == TokenType.CONTROL
+    }
     if "<|return|>" in controls:  # For gpt-oss, this ends only one message of a turn.
         controls.pop("<|end|>", None)
     stops = [_setting(header, f"{name}_token_id") for name in ("eos", "eot", "eom")]
@@ -154,14 +160,3 @@ def generation_config(header: Header) -> Any:
         pad_token_id=_setting(header, "padding_token_id"),
         eos_token_id=[number for number in dict.fromkeys(stops) if number is not None] or None,
     )
-
-
-def tokenizer_if_any(path: Path) -> Any:
-    """Without one, a model still takes token ids."""
-    if _setting(read_header(path), "model", "none") in ("none", "no_vocab"):
-        return None
-    try:
-        return read_tokenizer(path)
-    except Error as error:
-        warn(str(error))
-        return None
