@@ -37,7 +37,7 @@ class Checkpoint:
         revision: str | None,
         dtype: str | None,
         trusts_code: bool,
-        quantize: str | None,
+        quantize: str | None = None,
     ) -> "Checkpoint":
         check_rounding(quantize)
         path = _resolve(source, revision, trusts_code)
