@@ -141,8 +141,10 @@ void DotKernel::emitTile(Index firstRow, int64_t rows, Index firstColumn) {
   Values totals = sumLanes(ArrayRef(sums).drop_back());
   for (int64_t row = 0; row < rows; ++row) {
     int64_t lane = row * tileColumns;
-    Value total = vector::ExtractStridedSliceOp::create(
-        b, totals[lane / lanes], lane % lanes, tileColumns, 1);
+    Value all = totals[lane / lanes];
+    auto own =
+        llvm::to_vector(llvm::seq(lane % lanes, (lane % lanes) + tileColumns));
+    Value total = vector::ShuffleOp::create(b, all, all, own);
     Index offset = result.getOffset(firstRow + row, firstColumn);
     auto addResult = [&] {
       return Values{

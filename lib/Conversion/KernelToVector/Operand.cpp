@@ -138,8 +138,12 @@ std::optional<kernel::QuantizedOperand> Operand::matchQuantized() const {
 
 std::pair<Value, Index> Operand::getAddress(Index row, Index column) const {
   kernel::LoadOp load = kernel::matchPlainLoad(region);
-  return {b.getBuffers().lookup(load.getBuffer()),
-          at(row, column).getOffset(load)};
+  // An index may itself be loaded, as that of an expert is.
+  Evaluator evaluator = at(row, column);
+  for (Operation &op :
+       llvm::make_range(region.front().begin(), load->getIterator()))
+    evaluator.emit(op);
+  return {b.getBuffers().lookup(load.getBuffer()), evaluator.getOffset(load)};
 }
 
 bool Operand::isInPlace() const {
