@@ -9,7 +9,7 @@ from running import run_calls, run_text
 from partita.engine.capture.recurrences import sequence_convolution, sequence_recurrence
 
 SLOTS = 5
-RUNS = "tensor<?x5xi32, #partita.sizes<[runs, 5]>>"
+RUNS = "tensor<?x5xi32, #partita.sizes<runs>>"
 ELEMENTS = {torch.float32: "f32", torch.bfloat16: "bf16", torch.int32: "i32"}
 
 
@@ -18,8 +18,7 @@ def tensor(*shape, element="f32"):
 
 
 def by_token(*shape, element="f32"):
-    sizes = ", ".join(map(str, ("tokens", *shape)))
-    return tensor("?", *shape, element=f"{element}, #partita.sizes<[{sizes}]>")
+    return tensor("?", *shape, element=f"{element}, #partita.sizes<tokens>")
 
 
 def module(op, operands, output, slots):

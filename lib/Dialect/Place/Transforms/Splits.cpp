@@ -13,6 +13,7 @@
 #include "Dialect/Place/Transforms/Splits.h"
 
 #include "Dialect/Place/Transforms/Locate.h"
+#include "partita/Dialect/Partita/IR/SlotOps.h"
 
 using namespace mlir;
 using namespace mlir::partita;
@@ -192,11 +193,15 @@ Cut Splits::choose(Operation *op) const {
 
   // A product whose input is whole splits its weight by columns. The next one
   // then finds its input split, and so splits its own weight by rows.
-  if (std::optional<size_t> axis = mesh.findAxis(MeshAttr::kTensorAxis);
-      axis && findsPairs && isa<MatmulOp, GroupedMatmulOp>(op) &&
+  std::optional<size_t> axis = mesh.findAxis(MeshAttr::kTensorAxis);
+  if (axis && findsPairs && isa<MatmulOp, GroupedMatmulOp>(op) &&
       pliable.lookup(op->getOperand(1)))
     tryResult(op->getResult(0), *axis,
               cast<ShapedType>(op->getResultTypes()[0]).getRank() - 1);
+  // The state dwarfs the other operands, even if those had to be gathered.
+  if (auto recurrence = dyn_cast<SlotRecurrenceOp>(op);
+      axis && recurrence && floating.contains(recurrence.getSlots()))
+    tryResult(op->getResult(0), *axis, 1);
   return cut;
 }
 
