@@ -1,3 +1,4 @@
+add_subdirectory(Engine)
 add_subdirectory(Runtime)
 add_subdirectory(Support)
 add_subdirectory(Tools)

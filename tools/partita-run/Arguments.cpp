@@ -63,7 +63,7 @@ static Tensor readTensorFile(Earlier earlier, const std::string &path,
   });
 }
 
-static Tensor readInput(Earlier earlier, const std::string &spec) {
+Tensor readInput(Earlier earlier, const std::string &spec) {
   if (!exists(earlier, spec)) {
     constexpr std::string_view marker = ".safetensors:";
     if (size_t start = spec.find(marker); start != std::string::npos)

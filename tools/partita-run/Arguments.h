@@ -14,6 +14,9 @@
 
 namespace partita::tools {
 
+/// Reads what an --input names, from the `earlier` outputs if it is among them.
+Tensor readInput(std::span<const OutputFile> earlier, const std::string &spec);
+
 /// The inputs that the command line names for one call, and room for results.
 class Arguments {
 public:

@@ -11,11 +11,15 @@ namespace partita::tools {
 
 static constexpr std::string_view usage =
     "usage: partita-run MODEL [flags]\n"
+    "       partita-run FOLDER --generate=COUNT --input=PROMPT [flags]\n"
     "       partita-run --devices [--target=sim]\n\n"
     "Runs functions of MODEL, which is a .mlir file, a .ptta file or \"-\".\n"
     "Each further --function starts another call on the same session, with "
     "the\n"
     "--input, --output, --symbol, --draw and --trace flags that follow it.\n"
+    "With --generate, it continues each input with a saved engine, or a "
+    "program\n"
+    "that has steps.\n"
     "A MAP may be the name of a JSON file.";
 
 static std::vector<Flag> getFlags(RunOptions &options) {
@@ -63,9 +67,77 @@ static std::vector<Flag> getFlags(RunOptions &options) {
   };
 }
 
+static std::vector<Flag> getGenerationFlags(GenerationOptions &options) {
+  using Value = const std::string &;
+  PartitaRequestOptions &request = options.request;
+  auto number = [](double &setting) {
+    return [&setting](Value value) {
+      std::optional<double> parsed = parseNumber<double>(value);
+      if (!parsed)
+        failArgument("'", value, "' is not a number");
+      setting = *parsed;
+    };
+  };
+  std::vector<Flag> flags = {
+      {"--generate", "COUNT", "generate up to this many tokens for each input",
+       [&](Value value) {
+         options.newTokens = parseAtLeast<int64_t>(value, 0);
+       }},
+      {"--stop-tokens", "ID,...|none",
+       "end after one of these; by default the saved engine's",
+       [&](Value value) {
+         options.stopTokens.emplace();
+         if (value != "none")
+           for (std::string_view token : split(value, "[], "))
+             options.stopTokens->push_back(parseAtLeast<int64_t>(token, 0));
+       }},
+      {"--temperature", "X", "0, the default, takes the likeliest token",
+       number(request.temperature)},
+      {"--top-k", "COUNT", "draw among this many likeliest tokens",
+       [&](Value value) { request.topK = parseAtLeast<int64_t>(value, 0); }},
+      {"--top-p", "X", "draw among the likeliest that reach this probability",
+       number(request.topP)},
+      {"--min-p", "X", "draw among those with this share of the greatest",
+       number(request.minP)},
+      {"--repetition-penalty", "X", "divides the logits of earlier tokens",
+       number(request.repetitionPenalty)},
+      {"--seed", "NUMBER", "makes the draws repeatable", [&](Value value) {
+         request.seed = parseAtLeast<int64_t>(value, -INT64_MAX);
+         request.hasSeed = true;
+       }}};
+  for (Flag &flag : flags)
+    flag.accept = [&options, flag](Value value) {
+      options.givenFlag = flag.name;
+      flag.accept(value);
+    };
+  return flags;
+}
+
+static void checkGeneration(const RunOptions &options) {
+  const CallOptions &call = options.calls.front();
+  if (!options.generation.newTokens)
+    failArgument(options.generation.givenFlag, " needs --generate=COUNT");
+  for (auto [isGiven, flag] : {std::pair(!call.function.empty(), "--function"),
+                               std::pair(!call.symbols.empty(), "--symbol"),
+                               std::pair(!call.drawingPath.empty(), "--draw"),
+                               std::pair(!call.tracePath.empty(), "--trace"),
+                               std::pair(options.benchmark, "--benchmark"),
+                               std::pair(options.profile, "--profile")})
+    if (isGiven)
+      failArgument(flag, " is for calls of functions, not for --generate");
+  if (call.inputs.empty())
+    failArgument("--generate needs a prompt of token ids, as in "
+                 "--input=prompt.npy or --input=3xi64=1,2,3");
+  if (!call.outputs.empty() && call.outputs.size() != call.inputs.size())
+    failArgument("got ", call.inputs.size(), " --input and ",
+                 call.outputs.size(), " --output; give one for each prompt");
+}
+
 std::optional<RunOptions> RunOptions::parse(std::span<char *const> arguments) {
   RunOptions options;
   std::vector<Flag> flags = getFlags(options);
+  for (Flag &flag : getGenerationFlags(options.generation))
+    flags.push_back(std::move(flag));
   for (Flag &flag : options.compile.getFlags(
            "host, cuda or sim; by default cuda if there is a GPU, else host"))
     flags.push_back(std::move(flag));
@@ -87,6 +159,8 @@ std::optional<RunOptions> RunOptions::parse(std::span<char *const> arguments) {
     failArgument("unexpected argument '", (*paths)[1],
                  "'; give each input with --input");
   options.model = paths->front();
+  if (!options.generation.givenFlag.empty())
+    checkGeneration(options);
 
   bool isSimulated = options.compile.target == "sim";
   if (options.profile && !isSimulated)

@@ -9,6 +9,7 @@
 #define TOOLS_PARTITA_RUN_OPTIONS_H
 
 #include "common/Compiler.h"
+#include "partita-c/engine.h"
 
 #include <map>
 
@@ -27,6 +28,19 @@ struct CallOptions {
   std::string drawingPath, tracePath;
 };
 
+/// --generate, and the flags that go with it.
+struct GenerationOptions {
+  GenerationOptions() { partitaRequestOptionsInit(&request); }
+
+  std::optional<int64_t> newTokens;
+  /// By default those of a saved engine.
+  std::optional<std::vector<int64_t>> stopTokens;
+  /// Holds the settings of sampling.
+  PartitaRequestOptions request;
+  /// One of the flags that have set these, if any has.
+  std::string givenFlag;
+};
+
 struct RunOptions {
   /// Returns nothing if it has answered --help or --version.
   static std::optional<RunOptions> parse(std::span<char *const> arguments);
@@ -36,6 +50,7 @@ struct RunOptions {
   /// In the order in which they run; never empty.
   std::vector<CallOptions> calls = {{}};
   std::vector<std::string> weights;
+  GenerationOptions generation;
 
   int32_t threadsPerDevice = 0;
 

@@ -63,15 +63,15 @@ void Benchmark::run(const Arguments &arguments, size_t calls) const {
                "\n"));
 }
 
-void printReport(const PartitaExecutable *executable) {
+static void printDevices(
+    int32_t count,
+    const std::function<int64_t(int32_t, PartitaStatistic)> &getStatistic) {
   std::vector<std::vector<std::string>> rows = {
       {"device", "kernels", "weights", "arena", "peak", "transfers in",
        "transferred", "offloaded", "collectives", "streamed"}};
-  for (int32_t device = 0;
-       device < partitaExecutableGetSignature(executable)->deviceCount;
-       ++device) {
+  for (int32_t device = 0; device < count; ++device) {
     auto get = [&](PartitaStatistic statistic) {
-      return partitaExecutableGetStatistic(executable, device, statistic);
+      return getStatistic(device, statistic);
     };
     rows.push_back({concat(device), concat(get(PartitaStatisticKernels)),
                     printBytes(get(PartitaStatisticWeightBytes)),
@@ -84,9 +84,33 @@ void printReport(const PartitaExecutable *executable) {
                     printBytes(get(PartitaStatisticStreamedBytes))});
   }
   printTable(rows);
+}
+
+static void printFallbacks(const PartitaExecutable *executable) {
   Bytes fallbacks = getText(executable, partitaExecutableWriteFallbacks);
   for (std::string_view line : split(fallbacks.view, "\n"))
     print(concat("fallback: ", line, "\n"));
+}
+
+void printReport(const PartitaExecutable *executable) {
+  printDevices(partitaExecutableGetSignature(executable)->deviceCount,
+               std::bind_front(partitaExecutableGetStatistic, executable));
+  printFallbacks(executable);
+}
+
+void printReport(PartitaEngine *engine) {
+  printDevices(partitaEngineGetInfo(engine)->deviceCount,
+               std::bind_front(partitaEngineGetStatistic, engine));
+  PartitaEngineMetrics metrics;
+  check(partitaEngineGetMetrics(engine, &metrics));
+  print(concat("steps: ", metrics.steps, ", generated: ",
+               metrics.generatedTokens, ", reused: ", metrics.reusedTokens,
+               ", right guesses: ", metrics.acceptedTokens, " of ",
+               metrics.draftedTokens, "\n"));
+  for (int32_t index = 0;
+       const auto *executable = partitaEngineGetExecutable(engine, index);
+       ++index)
+    printFallbacks(executable);
 }
 
 Bytes getText(const PartitaExecutable *executable,

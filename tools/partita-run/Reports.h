@@ -29,6 +29,8 @@ private:
 
 /// Prints each device's figures for the last call, and any fallbacks.
 void printReport(const PartitaExecutable *executable);
+/// The same for all steps so far, and what the requests came to.
+void printReport(PartitaEngine *engine);
 
 Bytes getText(const PartitaExecutable *executable,
               decltype(partitaExecutableWriteTrace) *write);

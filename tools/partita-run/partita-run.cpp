@@ -6,10 +6,13 @@
 //===----------------------------------------------------------------------===//
 
 #include "Runtime/Session/Checkpoint.h"
+#include "partita-run/Generation.h"
+#include "partita-run/Loading.h"
 #include "partita-run/Machine.h"
 #include "partita-run/Profile.h"
 #include "partita-run/ProgramFile.h"
 #include "partita-run/Reports.h"
+#include "partita-run/SavedEngine.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -17,52 +20,9 @@
 
 using namespace partita::tools;
 
-/// Calls a function of the C API that makes a handle, and owns that.
-template <typename T, typename Create, typename... Arguments>
-static std::shared_ptr<T> make(Create create, void (*destroy)(T *),
-                               Arguments... arguments) {
-  T *handle = nullptr;
-  check(create(arguments..., &handle));
-  return {handle, destroy};
-}
-
-static std::shared_ptr<PartitaDevices>
-createDevices(const PartitaProgram *program, const RunOptions &options) {
-  const CompileOptions &flags = options.compile;
-  int32_t mostDevices = 0;
-  for (int32_t index = 0;
-       const auto *function = partitaProgramGetSignature(program, index);
-       ++index)
-    mostDevices = std::max(mostDevices, function->deviceCount);
-  if (flags.deviceCount && flags.gpus.empty() &&
-      flags.deviceCount < mostDevices)
-    failArgument("it uses ", mostDevices, " devices, but --devices allows ",
-                 flags.deviceCount, "; to share a GPU, write --devices=0,0");
-  std::vector<int64_t> limits = flags.getMemoryLimits(mostDevices);
-  PartitaDevicesOptions settings = {
-      .structSize = sizeof(settings),
-      .target = flags.target.empty() ? partitaProgramGetTarget(program)
-                                     : flags.target.c_str(),
-      .devices = flags.gpus.empty() ? nullptr : flags.gpus.data(),
-      .memoryLimits = limits.data(),
-      .deviceCount = static_cast<int32_t>(flags.gpus.size()),
-      .memoryLimitCount = static_cast<int32_t>(limits.size()),
-      .threadsPerDevice = options.threadsPerDevice};
-  return make(partitaDevicesCreate, partitaDevicesDestroy, &settings);
-}
-
 static std::shared_ptr<PartitaSession>
 createSession(const Bytes &file, const RunOptions &options) {
-  auto program = withPlace(options.model, [&] {
-    return make(partitaProgramLoad, partitaProgramDestroy, file.view.data(),
-                file.view.size());
-  });
-  auto devices = withPlace(
-      options.model, [&] { return createDevices(program.get(), options); });
-  auto parameters =
-      make(partitaParametersCreate, partitaParametersDestroy, devices.get());
-  for (const std::string &path : options.weights)
-    check(partitaParametersLoad(parameters.get(), path.c_str()));
+  auto [program, parameters] = loadModel(file, options);
   PartitaSessionOptions settings = {
       .structSize = sizeof(settings),
       .trace = std::ranges::any_of(options.calls, [](const CallOptions &call) {
@@ -136,6 +96,10 @@ static void runCall(PartitaSession *session, Arguments &arguments,
 
 static void run(const RunOptions &options) {
   checkOutputs(options);
+  if (options.generation.newTokens)
+    return generate(options);
+  if (SavedEngine::isIn(options.model))
+    failArgument(options.model, " is a saved engine; pass --generate=COUNT");
   Bytes program = readProgramFile(options);
   std::shared_ptr<PartitaSession> session = createSession(program, options);
   std::list<Arguments> waiting;
