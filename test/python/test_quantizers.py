@@ -2,10 +2,16 @@
 
 import copy
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
 from checkpoints import assert_same_weights, by_layer, linears, small
+from decoders import VOCABULARY, prompts_of
+
+import partita
 
 pytestmark = pytest.mark.exhaustive
 
@@ -79,3 +85,75 @@ def test_modelopt_nvfp4(tmp_path):
     settings = {"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "NVFP4"}}
     (tmp_path / "hf_quant_config.json").write_text(json.dumps(settings))
     assert_same_weights(tmp_path, model)
+
+
+def _rope(kind, **settings):
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": 1e4, **settings}}
+
+
+_SCALED = {"factor": 4.0, "original_max_position_embeddings": 32}
+_GEMMA4 = {"num_hidden_layers": 4, "global_head_dim": 32}
+_QWEN35 = {"num_hidden_layers": 4, "linear_key_head_dim": 16, "linear_value_head_dim": 16} | _rope(
+    "default", partial_rotary_factor=0.5, mrope_section=[2, 1, 1], mrope_interleaved=True
+)
+ARCHITECTURES = [
+    *((kind, {}) for kind in ("gemma", "gpt_oss", "olmo2", "qwen2_moe")),
+    ("llama", _rope("llama3", **_SCALED, low_freq_factor=1.0, high_freq_factor=4.0)),
+    ("llama", {"attention_bias": True}),
+    ("mixtral", {"sliding_window": None}),
+    ("qwen2", _rope("yarn", **_SCALED)),
+    ("qwen3", {"tie_word_embeddings": True}),
+    ("qwen3_moe", {"norm_topk_prob": True}),
+    ("qwen3_5_text", _QWEN35),
+    ("qwen3_5_moe_text", _QWEN35),
+    ("gemma2", {"query_pre_attn_scalar": 16, "num_hidden_layers": 2}),
+    ("gemma3_text", {"query_pre_attn_scalar": 16, "num_hidden_layers": 6, "layer_types": None}),
+    ("gemma4_text", _GEMMA4 | {"use_double_wide_mlp": True, "num_experts": None}),
+    (
+        "gemma4_text",
+        _GEMMA4
+        | {
+            "enable_moe_block": True,
+            "top_k_experts": 2,
+            "attention_k_eq_v": True,
+            "num_global_key_value_heads": 1,
+        },
+    ),
+    ("granite", {"attention_multiplier": 0.3, "residual_multiplier": 0.5, "logits_scaling": 3.0}),
+    (
+        "phi3",
+        {"original_max_position_embeddings": 32}
+        | _rope("longrope", long_factor=[2.0] * 8, short_factor=[1.3] * 8),
+    ),
+    ("smollm3", {"num_hidden_layers": 4, "sliding_window": None}),
+]
+# It needs its own copy of the `gguf` package, and the models have no tokenizers.
+_CONVERT = """
+import json, pathlib, sys
+sys.path[:0] = [sys.argv[1], f"{sys.argv[1]}/gguf-py"]
+import conversion, gguf
+for folder in map(pathlib.Path, sys.argv[2:]):
+    name = json.loads((folder / "config.json").read_text())["architectures"][0]
+    converter = conversion.get_model_class(name)
+    converter.set_vocab, converter.no_mtp = lambda self: None, True
+    converter(folder, gguf.LlamaFileType.ALL_F32, folder / "model.gguf", eager=True).write()
+"""
+
+
+@torch.no_grad()
+def test_architectures_that_llama_cpp_converts(tmp_path):
+    if not (source := os.environ.get("PARTITA_LLAMA_CPP")):
+        pytest.skip("needs PARTITA_LLAMA_CPP, the folder of llama.cpp's source")
+    ids, expected = torch.tensor(prompts_of(20)), {}
+    for number, (kind, settings) in enumerate(ARCHITECTURES):
+        model, folder = small(kind, **settings), tmp_path / f"{kind}-{number}"
+        for weight in model.state_dict().values():
+            weight += torch.randn_like(weight) / 20
+        model.save_pretrained(folder)
+        words = {"model": {"vocab": list(range(VOCABULARY))}, "added_tokens": []}
+        (folder / "tokenizer.json").write_text(json.dumps(words))
+        expected[folder] = model(ids).logits
+    subprocess.run([sys.executable, "-c", _CONVERT, source, *expected], check=True)
+    for folder, logits in expected.items():
+        actual = partita.from_pretrained(folder / "model.gguf")(ids).logits
+        assert torch.allclose(actual, logits, atol=1e-4), folder.name
