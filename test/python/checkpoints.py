@@ -48,8 +48,8 @@ def by_layer(model, folder, quantize, **settings):
     return type(model).from_pretrained(None, config=model.config, state_dict=state | decoded)
 
 
-def fp8(model, folder, block=(32, 32)):
-    """In DeepSeek's layout, or with one scale. Blocks may end short."""
+def fp8(model, folder, block=(32, 32), **settings):
+    """In DeepSeek's layout, whose blocks may end short, or with one scale."""
 
     def quantize(weight):
         rows, columns = block or weight.shape
@@ -60,7 +60,8 @@ def fp8(model, folder, block=(32, 32)):
         name = "weight_scale_inv" if block else "weight_scale"
         return {"weight": codes, name: largest / 448}, codes.float() * scales
 
-    return by_layer(model, folder, quantize, quant_method="fp8", weight_block_size=block)
+    settings = settings or {"quant_method": "fp8", "weight_block_size": block}
+    return by_layer(model, folder, quantize, **settings)
 
 
 def _words(values, bits):

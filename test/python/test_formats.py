@@ -1,6 +1,7 @@
 """Quantised checkpoints in folders. test_gguf.py has GGUF, and test_quantizers.py more writers."""
 
 import copy
+import json
 import os
 import pickle
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 import torch
 from checkpoints import assert_same_weights, edit, held_bytes, small
 from decoders import greedy, prompts_of
+from safetensors.torch import save_file
 
 import partita
 
@@ -32,6 +34,10 @@ def _torchao(make_config):
 WRITERS = {
     "fp8 blocks": lambda folder: write.fp8(small(), folder, [48, 32]),
     "fp8 tensors": lambda folder: write.fp8(small(), folder, None),
+    "fp8 channels": lambda x: write.fp8(small(), x, [1, 128], quant_method="fbgemm_fp8"),
+    "modelopt fp8": lambda x: write.fp8(
+        small(), x, None, quant_method="modelopt", quant_algo="FP8"
+    ),
     "fp8 experts": lambda folder: write.fp8(small("qwen3_moe", **MOE), folder, [48, 32]),
     "fp8 latents": lambda x: write.fp8(small("deepseek_v3", head_dim=8, num_hidden_layers=2), x),
     "gptq": lambda folder: write.gptq(small(), folder, desc_act=False),
@@ -255,3 +261,25 @@ def test_bad_requests_are_refused(tmp_path):
     os.truncate(file := tmp_path / "model.safetensors", file.stat().st_size - 1)
     with pytest.raises(partita.Error, match=r"cannot read .*model\.safetensors"):
         partita.from_pretrained(tmp_path)
+
+
+def test_torchao_int4_rows(tmp_path):
+    """Only a GPU writes these: signed codes, with a scale and an offset for each group."""
+    model, name = small(), f"{Q_PROJ}.weight"
+    codes, (scale, offset) = torch.randint(-8, 8, (64, 64), dtype=torch.int8), torch.rand(2, 2, 64)
+    spread = [x.T.repeat_interleave(32, 1) for x in (scale, offset)]
+    model.get_parameter(name).data = codes * spread[0] + spread[1]
+    model.config.save_pretrained(tmp_path)
+    parts = {
+        "qdata": codes[:, 1::2] << 4 | codes[:, ::2] & 15,
+        "scale": scale,
+        "zero_point": offset,
+    }
+    tensors = {key: x for key, x in model.state_dict().items() if key != name}
+    tensors |= {f"{Q_PROJ}._weight_{key}": x.clone() for key, x in parts.items()}
+    kind = {"_type": "Int4Tensor", "_data": {"block_size": [1, 32]}, "_tensor_data_names": [*parts]}
+    metadata = {"tensor_names": json.dumps([name]), name: json.dumps(kind)}
+    save_file(tensors, tmp_path / "model.safetensors")
+    edit(tmp_path, quant_method="torchao")
+    save_file(tensors, tmp_path / "model.safetensors", metadata)
+    assert_same_weights(tmp_path, model)

@@ -168,6 +168,7 @@ def _add(name, kind, *shape):
         (lambda x: x.kv_data[0].pop("llama.context_length"), "lacks the key llama.context_length"),
         (lambda x: x.add_block_count(2), "blk.1.attn_q.weight is missing"),
         (lambda x: x.add_block_count(2**31), "claims 2147483648 layers"),
+        (lambda x: x.add_key_length(2**31), "key_length is 2147483648, but no tensor"),
         (lambda x: x.add_feed_forward_length(32), r"must have the shape \[32, 64\]"),
         (lambda x: x.add_string("llama.embedding_length", "64"), "describes no model"),
         (lambda x: x.add_rope_scaling_type(gguf.RopeScalingType.LONGROPE), "'longrope' is not"),

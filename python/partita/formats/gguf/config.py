@@ -3,6 +3,7 @@
 What a file does not state is as llama.cpp assumes it.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -24,6 +25,8 @@ _IMPLIED = {
     *("feed_forward_length", "expert_feed_forward_length", "expert_shared_feed_forward_length"),
     *("rope.scaling.original_context_length", "full_attention_interval"),
 }
+# Memory is allocated by these before any shape can be compared.
+_SIZES = re.compile(r"embedding_length|attention\.(head_count|key_length)|rope\.dimension|ssm\.")
 _YARN_KEYS = {
     "yarn_beta_fast": "beta_fast",
     "yarn_beta_slow": "beta_slow",
@@ -41,6 +44,10 @@ class _Keys:
         self.layers = self("block_count") - self("nextn_predict_layers", 0)
         if not 0 < self.layers <= len(sources):
             raise Error(f"it claims {self.layers} layers, but has {len(sources)} tensors")
+        largest = max(size for source in sources.values() for size in source.shape)
+        for key, value in self.settings.items():
+            if _SIZES.match(key) and isinstance(value, int) and value > largest:
+                raise Error(f"{header.architecture}.{key} is {value}, but no tensor is that wide")
         self.width, self.heads = self("embedding_length"), self("attention.head_count")
         self.head_width = self("attention.key_length", self.width // self.heads)
 
