@@ -248,6 +248,17 @@ def _two_devices():
         assert (mode.from_tensor(weight) + torch.ones(2, device="cpu")).is_cpu
 
 
+@case("late views")
+def _view_of_a_trained_base():
+    def function(first, weight, second):
+        first += weight
+        return second * 2
+
+    memory, weight = torch.ones(4), torch.ones(3, requires_grad=True)
+    whole(function)[0](memory[:3], weight, memory[1:]).sum().backward()
+    assert weight.grad.tolist() == [0, 2, 2]
+
+
 @case("missing fake kernels")
 def _sampler_of_cudnn():
     x, grid = torch.randn(1, 1, 2, 2), torch.rand(1, 1, 2, 2)

@@ -7,6 +7,7 @@ import torch
 from comparison import assert_matches, compile_strictly, computed_by_partita, results_and_gradients
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 import partita
 
@@ -480,3 +481,36 @@ def test_a_chunk_may_be_read_before_its_base_is_written():
         return result
 
     check(function, "host", lambda m: (m, m.chunk(2)[0]), trains=True)
+
+
+def test_as_strided_within_a_checkpoint(one_target):
+    def outside(x):
+        return checkpoint(lambda y: y.as_strided((4,), (1,), 1), x[2:4], use_reentrant=False)
+
+    def inside(x):
+        return checkpoint(lambda y: y[2:4].as_strided((4,), (1,), 1), x, use_reentrant=False)
+
+    check(lambda x: outside(x * 2), one_target, lambda m: (m,), trains=True)
+    with pytest.raises(partita.Error, match="take it outside the checkpoint"):
+        check(lambda x: inside(x * 2), one_target, lambda m: (m,), trains=True)
+
+
+def test_a_view_of_a_detached_result_passes_no_gradient(one_target):
+    def function(x):
+        square = x.square()
+        return square, square.detach()[::3], square[3:]
+
+    results = compile_strictly(function, one_target)(torch.ones(8, requires_grad=True))
+    assert [x.requires_grad for x in results] == [True, False, True]
+
+
+def test_an_input_of_varying_size_beside_its_written_view(one_target):
+    def function(whole, part):
+        half = whole.chunk(2)[0]
+        part[0] = part[-1] + 1
+        return half
+
+    def arguments(rows):
+        return lambda m: (whole := m[: rows * 6].view(rows, 6).clone(), whole[:, 2:5])
+
+    check(function, one_target, *map(arguments, (8, 12, 20)))

@@ -66,6 +66,8 @@ def _run(programs: Sequence[Program], target: str, oracle: Sequence[Expected]) -
     outputs = [value for program in programs for value in program.outputs]
     for call, wanted in enumerate(oracle):
         for value, weight in weights.items() if call else ():
+            if not weight.is_leaf:  # The last call wrote a trained value to it.
+                weight.detach_()
             weight.data.copy_(value.contents[call])
         memory = Memory(programs, call, weights, device)
         for value in inputs:

@@ -66,7 +66,8 @@ def division(b: Builder) -> Step:
 def comparison(b: Builder) -> Step:
     x = b.pick(lambda value: value.is_exact)
     other = _scalar(b) if b.chance(0.4) else b.partner(x)
-    return Step(f"{x} {b.one_of('< <= == != > >=')} {other}")
+    # With an operator, Python would swap the operands where the second is a Parameter.
+    return Step(f"{x}.{b.one_of('lt le eq ne gt ge')}({other})")
 
 
 @family(2)

@@ -23,6 +23,7 @@ from partita import patches
 from partita.capture import interior
 from partita.capture.context import capturing
 from partita.capture.partition import partition
+from partita.capture.returned_views import fake_of
 from partita.capture.saving import run_aot_autograd, without_anomaly_warnings
 from partita.capture.strides import decompositions_in_eager_order
 from partita.capture.writes import merge_reshapes, new_values, settle_writes
@@ -66,10 +67,21 @@ def _adapted(graph: fx.GraphModule) -> Iterator[None]:
         capturing.reset(token)
 
 
+def _keep_first_symbols(context: Any, inputs: Sequence[Any]) -> None:
+    """Dynamo notes an input again as the base of another, with size symbols that no guard names."""
+    tracked = context.fake_mode.shape_env.tracked_fakes or []
+    for base in filter(torch.is_tensor, map(_base_of, inputs)):
+        noted = context.tensor_to_context.get(base)
+        if last := next((x for x in tracked if noted and x.symbolic_context is noted), None):
+            first = next(x for x in tracked if x.fake is last.fake)
+            context.tensor_to_context[base] = first.symbolic_context
+
+
 @contextlib.contextmanager
 def _tracing_context(inputs: Sequence[Any]) -> Iterator[Sequence[Any]]:
     """Outside Dynamo, makes fakes of the inputs as it would, but with fixed sizes."""
-    if TracingContext.try_get():
+    if context := TracingContext.try_get():
+        _keep_first_symbols(context, inputs)
         yield inputs
         return
     mode = FakeTensorMode(shape_env=ShapeEnv())
@@ -144,8 +156,11 @@ def _refuse_tangents(inputs: Sequence[Any]) -> None:
 
 
 def _with_views_cut_off(compiled: Compiled, graph: fx.Graph) -> Compiled:
-    """A view that was taken under `no_grad` passes no gradient on, but AOTAutograd's would."""
-    views = {place: x for place, x in _results_with_gradients(graph).items() if x._is_view()}
+    """A view that is detached, or taken under `no_grad`, passes no gradient. AOTAutograd's would."""
+    trained = _results_with_gradients(graph)
+    fakes = enumerate(map(fake_of, results_of(graph)))
+    detached = [at for at, x in fakes if isinstance(x, Tensor) and at not in trained and x._is_view()]
+    views = {place: x for place, x in trained.items() if x._is_view()}
     places = [at for at, x in views.items() if _get_creation_meta(x) == CreationMeta.NO_GRAD_MODE]
 
     # A further view of it has a function all the same, which leads nowhere.
@@ -153,6 +168,9 @@ def _with_views_cut_off(compiled: Compiled, graph: fx.Graph) -> Compiled:
 
     def call(*inputs: Any) -> Any:
         results = list(compiled(*inputs))
+        for place in detached:
+            if results[place].requires_grad:
+                results[place] = results[place].detach()
         for place in places:
             with torch.no_grad():
                 results[place] = torch.ops.aten.alias.default(results[place])
@@ -160,7 +178,7 @@ def _with_views_cut_off(compiled: Compiled, graph: fx.Graph) -> Compiled:
                 results[place] = torch.ops.aten.alias.default(results[place])
         return results
 
-    return call if places else compiled
+    return call if places or detached else compiled
 
 
 def _with_node_prepared(compiled: Compiled, graph: fx.Graph, written: Sequence[int]) -> Compiled:

@@ -1,7 +1,7 @@
 """Corrects the differentiable views that AOTAutograd returns otherwise than eager PyTorch does."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from torch import Tensor, fx
@@ -9,7 +9,8 @@ from torch._C._autograd import CreationMeta, _get_creation_meta
 
 from partita.capture.interior import function_of
 from partita.capture.strides import has_repeats
-from partita.importer.nodes import results_of
+from partita.errors import Error
+from partita.importer.nodes import place_of, results_of
 
 Call = Callable[..., Any]
 
@@ -31,6 +32,20 @@ def is_as_strided(node: fx.Node) -> bool:
     return node.op.startswith("call") and name.partition(".")[0] == "as_strided"
 
 
+def _operands_of_as_strided(module: fx.GraphModule) -> Iterator[fx.Node]:
+    """Within a checkpoint too, where an operand that comes from outside is named as it is there."""
+    for node in module.graph.nodes:
+        if is_as_strided(node):
+            yield node.all_input_nodes[0]
+        elif node.op == "get_attr":
+            body = getattr(module, node.target, None)
+            for operand in _operands_of_as_strided(body) if isinstance(body, fx.GraphModule) else ():
+                if operand.op != "placeholder":
+                    yield operand
+                else:
+                    yield from (x for user in node.users for x in user.all_input_nodes)
+
+
 def _strided_operands(view: Any, operands: Sequence[fx.Node]) -> list[fx.Node]:
     """Those that autograd passes between a view and its base, which after a write are none."""
     by_function = {function_of(fake_of(x)): x for x in operands if fake_of(x)._base is view._base}
@@ -49,13 +64,18 @@ def keep_returned_views(module: fx.GraphModule) -> Callable[[Call], Call]:
     """Adds results to a Dynamo graph, and gives the wrapper that takes them off again."""
     graph, results = module.graph, results_of(module.graph)
     views = {at: fake_of(x) for at, x in enumerate(results) if is_differentiable_view(fake_of(x))}
-    operands = [node.all_input_nodes[0] for node in graph.nodes if views and is_as_strided(node)]
-    operands = [node for node in operands if is_differentiable_view(fake_of(node))]
+    candidates = _operands_of_as_strided(module) if views else ()
+    operands = [node for node in candidates if is_differentiable_view(fake_of(node))]
     count, chains = len(results), {}
     for place, view in views.items():
         # `as_strided` gives no gradient to elements outside its operand, but AOTAutograd would take
         # the result straight from the base.
         if found := _strided_operands(view, operands):
+            if inner := next((x for x in found if x.graph is not graph), None):
+                raise Error(
+                    f"{place_of(inner)}: cannot differentiate an `as_strided` of a view that a "
+                    "checkpoint has taken; take it outside the checkpoint"
+                )
             chains[place] = [*range(len(results), len(results) + len(found)), place]
             results += found
         # Its gradient would get its strides, and so lose terms. Beside two other views of the base,

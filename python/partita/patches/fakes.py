@@ -62,3 +62,15 @@ def with_missing_kernels(original: Function) -> Function:
         return original(mode, op, types, args, kwargs or {})
 
     return dispatch
+
+
+def allowing_trained_bases(original: Function) -> Function:
+    """Dynamo makes an input's fake at its first use, by when a write may have trained its base."""
+
+    @functools.wraps(original)
+    def check(assert_eq: Any, real: Any, fake: Any, **options: Any) -> None:
+        is_trained_since = fake._is_view() and fake.requires_grad and not real.requires_grad
+        if not (is_trained_since and is_tracing_for_partita()):
+            original(assert_eq, real, fake, **options)
+
+    return check

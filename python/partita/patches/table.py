@@ -175,6 +175,11 @@ TABLE = {
             fakes.described_on_one_device,
         ),
     ),
+    "late views": Patch(
+        When.INSTALLED,
+        "an input cannot be traced once a trained value has been written to its base",
+        Replace("torch._subclasses.meta_utils:assert_metadata_eq", fakes.allowing_trained_bases),
+    ),
     "missing fake kernels": Patch(
         When.INSTALLED,
         "tracing runs the real kernels of some CUDA operators, which need fixed sizes",
