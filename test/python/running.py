@@ -7,17 +7,18 @@ from comparison import options_for, tool
 
 
 def run_calls(folder, target, calls, *flags, devices=2):
-    """The results of each call, a function's name and its inputs, on one session of model.mlir."""
+    """The results of each call, a function's name, its inputs and any flags, on one session."""
     command = [tool("partita-run"), "model.mlir", f"--target={target}", *flags]
     if (folder / "model.safetensors").exists():
         command.append("--weights=model.safetensors")
     if gpus := options_for(target, devices).get("devices"):
         command.append(f"--devices={','.join(map(str, gpus))}")
     named = {}
-    for number, (function, inputs) in enumerate(calls):
+    for number, (function, inputs, *own_flags) in enumerate(calls):
         own = {f"{number}.{index}": x.contiguous().clone() for index, x in enumerate(inputs)}
         command += [f"--function={function}"] if function else []
         command += [f"--input=in.safetensors:{name}" for name in own]
+        command += own_flags
         command.append(f"--output=out{number}.safetensors")
         named |= own
     safetensors.torch.save_file(named, folder / "in.safetensors")
