@@ -3,7 +3,7 @@
 // checkpoint. Without that option, it takes its tokens as one sequence:
 //
 //   partita-run decoder.mlir --input=3xi64=7,8,9 --input=3xi64=0,1,2 --input=1xi64=2
-//   partita-compile decoder.mlir --steps='{"context": 512, "cache_tokens": 1024}'
+//   partita-compile decoder.mlir --steps='{"context": 512}'
 
 !ids = tensor<?xi64, #partita.sizes<tokens>>
 !rows = tensor<?xi64, #partita.sizes<rows>>
