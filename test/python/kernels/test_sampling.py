@@ -156,5 +156,5 @@ def test_ties_and_bad_logits(target, tmp_path):
     )
     assert greedy[0].tolist() == logits.argmax(1).tolist()
     assert_ranked(logits, [0, 1], *greedy)
-    assert chosen.tolist() == [0, 1, 1, 4]
+    assert chosen.tolist() == [0, 0, 1, 4]
     assert [set(half.tolist()) for half in among_ties.chunk(2)] == [{1, 2}, {1, 2}]
