@@ -51,7 +51,8 @@ def _take_four_bits(tensors: Tensors, name: str) -> Quantized:
     scales = _take_scales(tensors, name, state, -(-count // block))
 
     def read() -> Packed:
-        size, codes, by_rows = math.gcd(columns, block), data, scales
+        codes: Array = data
+        size, by_rows = math.gcd(columns, block), scales
         if size < block:  # Blocks cross rows, so each is cut into equal parts that do not.
             by_rows = scales[np.arange(0, count, size) // block]
         if columns % 2:

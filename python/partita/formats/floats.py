@@ -19,7 +19,7 @@ _FP8 = ("F8_E4M3", "F8_E5M2")
 _EXPONENTS = ("U8", "F8_E8M0")
 _E2M1 = np.outer([1.0, -1.0], [0, 0.5, 1, 1.5, 2, 3, 4, 6]).astype(np.float32).ravel()
 _MATRIX, _STACK = (None, None), (None, None, None)
-_MODELOPT_GROUPS = {
+_MODELOPT_GROUPS: dict[str, list[Group]] = {
     "NVFP4": [],
     "W4A16_NVFP4": [],
     "FP8": [BY_TENSOR],

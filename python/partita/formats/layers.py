@@ -45,7 +45,7 @@ class _Undecoded(Tensor):
     def _refuse(self, _: Any) -> NoReturn:
         raise Error(_READ_ONLY)
 
-    data = property(lambda self: self, _refuse)  # type: ignore[assignment]
+    data = property(lambda self: self, _refuse)
 
 
 def _as_stored(module: Any, name: str) -> Tensor:
@@ -83,7 +83,7 @@ def _reordering_forward(self: Any, input: Tensor) -> Tensor:
     return F.linear(reordered, _as_stored(self, "weight"), self.bias)
 
 
-def _new_module(base: type[nn.Module], names: tuple[str, ...], reorders: bool) -> nn.Module:
+def _new_module(base: Any, names: tuple[str, ...], reorders: bool) -> nn.Module:
     return object.__new__(_packed_class(base, names, reorders))
 
 
@@ -123,6 +123,6 @@ def pack(module: Any, name: str, weight: Packed, is_transposed: bool) -> None:
     has_order = weight.order is not None
     storage = _Storage(keys, stored.layout, tuple(weight.shape), is_transposed, has_order)
     module._packed = getattr(module, "_packed", {}) | {name: storage}
-    base = getattr(module, "_unpacked_class", type(module))
+    base: Any = getattr(module, "_unpacked_class", type(module))
     reorders = has_order and base.forward is nn.Linear.forward
     module.__class__ = _packed_class(base, tuple(module._packed), reorders)

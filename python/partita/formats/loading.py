@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
@@ -26,7 +25,7 @@ _MODEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 def as_tensor(array: Array) -> Tensor:
     """Shares the memory. PyTorch does not know the types of ml_dtypes."""
-    bits = torch.from_numpy(np.require(array, requirements="CA").view(f"i{array.itemsize}"))
+    bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
     return bits.view(getattr(torch, array.dtype.name))
 
 
@@ -159,9 +158,8 @@ def _from_torchao(name: str, weight: Any) -> Weight:
     tensors = Tensors()
     parts = weight.__tensor_flatten__()[0]
     tensors.sources = {f"{name}.{part}": as_array(getattr(weight, part)) for part in parts}
-    return Weight(
-        torchao.take_tensor(tensors, f"{name}.", type(weight).__name__, vars(weight)).read()
-    )
+    found = torchao.take_tensor(tensors, f"{name}.", type(weight).__name__, vars(weight))
+    return follow_one(Recipe([[name]]), {name: found})
 
 
 def packed_copy(model: Any, quantize: str | None = None) -> Any:

@@ -88,7 +88,9 @@ class Packed(NamedTuple):
     def from_layout(cls, layout: str, parts: Sequence[Any]) -> "Packed":
         def build(fields: list[Any]) -> Packed:
             listed = cls(*fields)
-            inner = {x: build(y) for x in OF_GROUPS if isinstance(y := getattr(listed, x), list)}
+            inner: dict[str, Any] = {
+                x: build(y) for x in OF_GROUPS if isinstance(y := getattr(listed, x), list)
+            }
             rows, columns = listed.group
             return listed._replace(encoding=Encoding(*fields[0]), group=(rows, columns), **inner)
 

@@ -129,15 +129,20 @@ class Weight(NamedTuple):
     """Whether the model sees the transpose of a packed value."""
 
 
+def _dense(array: Array) -> Array:
+    return np.require(array, requirements=["C", "A"])
+
+
 def follow_one(recipe: Recipe, sources: Mapping[str, Source]) -> Weight:
     groups = [[sources[name] for name in group] for group in recipe.sources]
     if isinstance(groups[0][0], Quantized):
-        return Weight(packed.interleave(_packed_weight(recipe, groups)), recipe.is_transposed)
+        stored = _packed_weight(recipe, groups).map(lambda _, part: _dense(part))
+        return Weight(packed.interleave(stored), recipe.is_transposed)
     weight = _plain_weight(recipe, groups)
     if recipe.rounding is not None:
         weight = weight.swapaxes(-1, -2) if recipe.rounds_columns else weight
         return Weight(_rounded(recipe.rounding, weight), recipe.rounds_columns)
-    weight = np.require(weight, requirements="CA")
+    weight = _dense(weight)
     if recipe.keeps_width:
         return Weight(Packed(Encoding("float", 8 * weight.itemsize), weight.shape[-1], weight))
     return Weight(weight)

@@ -88,7 +88,7 @@ def _sentence_pieces(header: Header, vocabulary: dict[str, int]) -> Tokenizer:
     has_merges, unknown = _setting(header, "model") == "gemma4", _special_token(header, "unknown")
     merges = _merges(header, vocabulary) if has_merges else generate_merges(vocabulary, scores)
     tokenizer = Tokenizer(BPE(vocabulary, merges, unk_token=unknown, byte_fallback=True))
-    encoding = [normalizers.Replace(" ", _SPACE)]
+    encoding: list[Any] = [normalizers.Replace(" ", _SPACE)]
     decoding = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
     if _setting(header, "add_space_prefix", not has_merges):
         encoding.append(normalizers.Prepend(_SPACE))
