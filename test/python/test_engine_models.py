@@ -7,7 +7,7 @@ import peft
 import pytest
 import torch
 import transformers as hf
-from decoders import answers_of, assert_answers, decoder
+from decoders import answers_of, assert_answers, decoder, tiny_config
 from models import even_map
 
 import partita
@@ -145,7 +145,8 @@ def _by_length(x):
         (lambda x: x.flip(1), "reads across tokens"),
         (lambda x: x.transpose(1, 2).reshape(x.shape), "reads across tokens"),
         (lambda x: x / x.shape[1], "depends on how many there are"),
-        (lambda x: x + x[:, :1], "shifts, pads or cuts"),
+        (lambda x: x + x[:, :1], "reads across tokens"),
+        (lambda x: torch.cat([x[:, :1] * 0, x], 1)[:, :-1], "reads across tokens|shifts"),
         (lambda x: (x @ x.mT).softmax(-1) @ x, "also see later ones"),
         (lambda x: x + torch.rand_like(x), "random numbers"),
         (lambda x: x if x.sum() > 0 else -x, "values"),
@@ -155,7 +156,7 @@ def _by_length(x):
 def test_tokens_must_not_meet(change, reason):
     model = decoder("llama", num_hidden_layers=0)
     model.model.norm.register_forward_hook(lambda _module, _inputs, output: change(output))
-    with pytest.raises(CannotCompile, match=f"cannot serve LlamaForCausalLM: .*{reason}"):
+    with pytest.raises(CannotCompile, match=f"cannot serve LlamaForCausalLM: .*({reason})"):
         captured(model)
 
 
@@ -163,7 +164,7 @@ def test_models_that_are_no_decoders():
     with pytest.raises(partita.Error, match="needs a model of transformers, not a Linear"):
         partita.Engine(torch.nn.Linear(2, 2))
     with pytest.raises(CannotCompile, match="encoder-decoder"):
-        partita.Engine(hf.T5ForConditionalGeneration(hf.T5Config(8, 8, 4, 8, 1)))
+        partita.Engine(hf.T5ForConditionalGeneration(tiny_config("t5")))
     with pytest.raises(CannotCompile, match="no logits"):
         partita.Engine(decoder("llama", num_hidden_layers=0).model)
     with pytest.raises(CannotCompile, match="also see later ones"):

@@ -10,6 +10,7 @@ from typing import Any
 import sympy
 import torch
 from torch import Tensor, nn
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 
 import partita
 from partita import patches
@@ -30,6 +31,7 @@ _CPU = torch.device("cpu")
 _LIBRARIES = tuple(os.path.dirname(x.__file__) + os.sep for x in (torch, partita))
 # The sizes of the example, which no size of a model is likely to be.
 _TOKENS, _ROWS = 7, 3
+_DATA_DEPENDENT = (DataDependentOutputException, DynamicOutputShapeException)
 _ASSERTIONS = ("_assert_async", "_assert_scalar", "_assert_tensor_metadata")
 
 
@@ -92,6 +94,8 @@ def _explained(failure: BaseException) -> Exception:
     reason = str(failure).partition("\n")[0]
     if isinstance(failure, NeedsValues):
         reason = "its Python depends on the number of tokens"
+    elif isinstance(failure.__cause__, _DATA_DEPENDENT):
+        reason = "its Python depends on a tensor's values"
     elif not isinstance(failure, Declined):
         reason = f"it raises {type(failure).__name__}: {reason}"
     frames = traceback.extract_tb(failure.__traceback__)
