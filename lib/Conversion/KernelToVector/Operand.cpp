@@ -136,14 +136,18 @@ std::optional<kernel::QuantizedOperand> Operand::matchQuantized() const {
       region, region.getArgument(getPosition(Axis::Rows)));
 }
 
+/// An index may itself be loaded, as that of an expert is.
+static Index emitOffset(Evaluator evaluator, kernel::LoadOp load) {
+  for (Operation &op :
+       llvm::make_range(load->getBlock()->begin(), load->getIterator()))
+    evaluator.emit(op);
+  return evaluator.getOffset(load);
+}
+
 std::pair<Value, Index> Operand::getAddress(Index row, Index column) const {
   kernel::LoadOp load = kernel::matchPlainLoad(region);
-  // An index may itself be loaded, as that of an expert is.
-  Evaluator evaluator = at(row, column);
-  for (Operation &op :
-       llvm::make_range(region.front().begin(), load->getIterator()))
-    evaluator.emit(op);
-  return {b.getBuffers().lookup(load.getBuffer()), evaluator.getOffset(load)};
+  return {b.getBuffers().lookup(load.getBuffer()),
+          emitOffset(at(row, column), load)};
 }
 
 bool Operand::isInPlace() const {
@@ -218,7 +222,7 @@ std::optional<Prefetch> Operand::getPrefetch(Index row, Index column) const {
     if (isPaired())
       down = *down * 2;
     return Prefetch{b.getBuffers().lookup(load.getBuffer()),
-                    at(row, column).getOffset(load),
+                    emitOffset(at(row, column), load),
                     b.size(*across == 1 ? *down : *across), b.size(*down)};
   }
   return std::nullopt;
