@@ -26,7 +26,7 @@ from utils.soak.process import serving
 _MIB = 1 << 20
 _SAMPLES = 10
 # Between the middle of the run, when the cache and the heap have filled, and its end.
-_ALLOWED_GROWTH = 0.03
+_ALLOWED_GROWTH = 4 * _MIB
 
 
 def _text_of(choice: Json) -> str:
@@ -125,7 +125,7 @@ class _Soak:
         await asyncio.gather(*(client() for _ in range(clients)))
         await self.check_idle()
         middle, last = max(self.sizes[: len(self.sizes) // 2 + 1]), self.sizes[-1]
-        if last > middle * (1 + _ALLOWED_GROWTH):
+        if last > middle + _ALLOWED_GROWTH:
             self.failures.append(f"memory grew from {middle / _MIB:.1f} to {last / _MIB:.1f} MiB")
 
 
