@@ -21,11 +21,11 @@ _ANY_TEXT = "/(?s:.*)/"
 class Constraint:
     """Follows one reply. Its methods may take long, and let other threads run."""
 
-    def __init__(self, matcher: LLMatcher, param: str) -> None:
-        self._matcher, self._param = matcher, param
+    def __init__(self, matcher: LLMatcher, mask_bytes: int, param: str) -> None:
+        self._matcher, self._mask_bytes, self._param = matcher, mask_bytes, param
 
     def copy(self) -> "Constraint":
-        return Constraint(self._matcher.deep_copy(), self._param)
+        return Constraint(self._matcher.deep_copy(), self._mask_bytes, self._param)
 
     def next_mask(self, taken: int | None = None) -> bytes:
         if taken is not None:
@@ -34,7 +34,8 @@ class Constraint:
         if self._matcher.is_error():
             reason = self._matcher.get_error().partition("\n")[0][:500]
             raise ApiError(f"the schema in {self._param} cannot be enforced: {reason}", self._param)
-        return mask
+        # llguidance counts one token more, which may take a word of its own.
+        return mask[: self._mask_bytes]
 
 
 def _string(text: str) -> str:
@@ -132,4 +133,5 @@ class Grammars:
     def _compile(self, rules: list[str], param: str) -> Constraint:
         limits = LLParserLimits(verbose_errors=False)
         grammar = LLMatcher.grammar_from_lark("\n".join(rules))
-        return Constraint(LLMatcher(self._index(), grammar, log_level=0, limits=limits), param)
+        matcher = LLMatcher(self._index(), grammar, log_level=0, limits=limits)
+        return Constraint(matcher, 4 * -(-self._size // 32), param)

@@ -75,7 +75,9 @@ class _Metrics(int):
 class ScriptedEngine:
     def __init__(self, folder, tokenizer):
         self.text_folder, self.tokenizer, self.context = folder, tokenizer, 2000
-        self.vocabulary, self.stop_tokens = len(tokenizer) + 40, (tokenizer.eos_token_id,)
+        # Padded, as most models' are.
+        self.vocabulary = len(tokenizer) // 64 * 64 + 64
+        self.stop_tokens = (tokenizer.eos_token_id,)
         self.reset()
 
     def reset(self):
