@@ -6,7 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Transforms/Passes.h"
-#include "partita/Dialect/Partita/IR/Partita.h"
+#include "partita/Dialect/Partita/IR/DecodeOps.h"
 #include "partita/Dialect/Partita/IR/TensorBuilder.h"
 
 #include <numeric>
@@ -70,21 +70,14 @@ static void replaceBySum(TensorBuilder &b, Operation *op, Value parts,
   op->erase();
 }
 
-/// Such a weight has kernels of its own, which share the depth among warps.
-static bool isQuantized(Value operand) {
-  while (isa_and_present<BroadcastOp, CastOp, ReshapeOp, TransposeOp>(
-      operand.getDefiningOp()))
-    operand = operand.getDefiningOp()->getOperand(0);
-  return operand.getDefiningOp<DequantizeOp>();
-}
-
 static void split(MatmulOp op) {
   ArrayRef<int64_t> shape = op.getType().getShape();
   int64_t rows = shape.size() - 2;
   int64_t depth = op.getLhs().getType().getShape().back();
   int64_t numParts = chooseNumParts(llvm::product_of(shape.drop_back(2)),
                                     shape[rows], shape.back(), depth, depth);
-  if (numParts == 1 || isQuantized(op.getRhs()))
+  // A quantised weight's kernels share the depth among warps.
+  if (numParts == 1 || findDecoding(op.getRhs()))
     return;
   OpBuilder builder(op);
   TensorBuilder b(builder, op.getLoc());

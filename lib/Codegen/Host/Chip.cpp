@@ -65,7 +65,7 @@ Expected<Chip> Chip::get(StringRef name) {
     auto subtarget = getSubtarget(chip.cpu, chip.features);
     if (!subtarget->checkFeatures("+64bit"))
       return refuse();
-    if (subtarget->checkFeatures("+avx512f")) {
+    if (subtarget->checkFeatures("+avx512bw")) {
       chip.vectorBits = 512;
       chip.vectorRegisters = 32;
     } else if (subtarget->checkFeatures("+avx")) {
@@ -73,6 +73,8 @@ Expected<Chip> Chip::get(StringRef name) {
     }
     chip.convertsF16 = subtarget->checkFeatures("+f16c");
     chip.hasAVX2 = subtarget->checkFeatures("+avx2");
+    chip.hasVNNI = subtarget->checkFeatures(
+        chip.vectorBits == 512 ? "+avx512vnni" : "+avxvnni");
     // On Intel's CPUs it does no more in a cycle than multiply-adds of f32.
     chip.hasFastBF16Dot = subtarget->checkFeatures("+avx512bf16") &&
                           StringRef(chip.cpu).starts_with("znver");

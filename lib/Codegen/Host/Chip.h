@@ -37,6 +37,8 @@ struct Chip {
   /// Whether there are instructions that convert between f16 and f32.
   bool convertsF16 = false;
   bool hasAVX2 = false;
+  /// For vectors of the full width.
+  bool hasVNNI = false;
   bool hasFastBF16Dot = false;
 };
 

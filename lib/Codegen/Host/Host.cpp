@@ -74,7 +74,7 @@ void HostBackend::addTensorPasses(OpPassManager &funcs,
 void HostBackend::addCodegenPasses(OpPassManager &pm) const {
   pm.addPass(createConvertKernelToVectorPass(
       {chip.vectorBits, chip.vectorRegisters, chip.hasAVX2, chip.hasFastBF16Dot,
-       isBatchInvariant}));
+       isBatchInvariant, chip.hasVNNI}));
   OpPassManager &kernels = pm.nest<ModuleOp>();
   kernels.addPass(createHostExpandMathPass());
   kernels.addPass(createHostExpandHalfFloatsPass({chip.convertsF16}));

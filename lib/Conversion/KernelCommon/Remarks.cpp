@@ -21,9 +21,10 @@ void lowering::remarkSlowDecoding(kernel::FuncOp func) {
     Region &rhs = matmul.getRhs();
     if (!rhs.getOps<kernel::DecodeOp>().empty() &&
         !kernel::QuantizedOperand::match(rhs, rhs.getArgument(1)))
-      remarkDeclined(matmul, kKernelRemarks,
-                     "the 4-bit kernels need a depth that falls into runs of " +
-                         Twine(kernel::QuantizedOperand::kShortestRun) +
-                         " adjacent codes, each with one scale");
+      remarkDeclined(
+          matmul, kKernelRemarks,
+          "the quantised kernels need a depth that falls into runs of " +
+              Twine(kernel::QuantizedOperand::kShortestRun) +
+              " adjacent codes, each with one scale");
   }
 }

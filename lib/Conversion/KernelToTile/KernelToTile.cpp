@@ -52,6 +52,8 @@ static SmallVector<Strategy> getQuantizedStrategies(kernel::MatmulOp op,
   SmallVector<Strategy> strategies;
   int64_t served = -1;
   auto addUpTo = [&](int64_t most, decltype(Strategy::buildProduct) build) {
+    if (most == 0)
+      return;
     if (rows.lower <= most && rows.upper > served)
       strategies.push_back(
           {rows.upper <= most ? 1 : max(most + 1 - op.getM(), 0), build});

@@ -1,4 +1,4 @@
-//===- QuantizedMatmul.cpp - Products with 4-bit codes --------------------===//
+//===- QuantizedMatmul.cpp - Products with a quantised operand ------------===//
 //
 // Part of Partita, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
@@ -13,13 +13,15 @@
 #include "Conversion/KernelToTile/Roots.h"
 #include "Conversion/KernelToTile/Staging.h"
 #include "Dialect/Kernel/IR/QuantizedOperand.h"
+#include "Dialect/Tile/IR/Distribution.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
 using namespace mlir::partita;
 using namespace mlir::partita::tile;
 
-static constexpr int64_t kWideRun = kernel::QuantizedOperand::kShortestRun;
+/// The adjacent codes that a thread takes.
+static constexpr int64_t kWideRun = 32;
 /// The lanes that share a column's depth in an operand of tensor cores.
 static constexpr int64_t kDepthLanes = 4;
 
@@ -37,6 +39,98 @@ static Tiling getTiling(Type operand, unsigned depthAxis, int64_t runLength) {
   return {getShape(operand), getLayout(operand), depthAxis, runLength};
 }
 
+/// Opens a window on the right operand, with runs no longer than `longest`.
+static Window openRhs(BlockBuilder &b, kernel::MatmulOp op, Type type,
+                      int64_t longest, ArrayRef<Expr> origin,
+                      ValueRange needed) {
+  int64_t held = Distribution(type).getRunLength(kRowAxis);
+  Window window(b, getTiling(type, kRowAxis, std::min(held, longest)),
+                op.getRhs(), {1, 2}, origin);
+  for (Operation *scalar : kernel::getOpsFor(op.getRhs(), needed))
+    window.evaluate(*scalar);
+  return window;
+}
+
+/// Returns how to read the codes of a tile of the right operand.
+static Access accessCodes(BlockBuilder &b, kernel::MatmulOp op, Type type,
+                          ArrayRef<Expr> origin) {
+  kernel::DecodeOp decode = matchRhs(op)->decode;
+  return openRhs(b, op, type, DecodeOp::getLongestRun(decode.getCodes()),
+                 origin, decode.getIndices())
+      .getAccess(decode);
+}
+
+static Value evaluateEntries(BlockBuilder &b, kernel::MatmulOp op, Type type,
+                             ArrayRef<Expr> origin) {
+  return buildDecode(b, matchRhs(op)->decode.getCodes(),
+                     accessCodes(b, op, type, origin), b.getF32Type());
+}
+
+static SmallVector<Value> getTiles(Window &window, ValueRange scalars) {
+  return llvm::map_to_vector(
+      scalars, [&](Value scalar) { return window.getTile(scalar); });
+}
+
+/// Evaluates a tile of the right operand, with zeros beyond the depth.
+static Value evaluateExactly(BlockBuilder &b, kernel::MatmulOp op, Type type,
+                             ArrayRef<Expr> origin) {
+  kernel::QuantizedOperand quantized = *matchRhs(op);
+  Value entries = evaluateEntries(b, op, type, origin);
+  Window window =
+      openRhs(b, op, type, quantized.runLength, origin, quantized.terms);
+  Value tile = quantized.apply(b, entries, getTiles(window, quantized.terms));
+  return window.fillBeyond(tile, b.constant(0, quantized.element),
+                           Axes().set(kRowAxis));
+}
+
+static bool decodesPairs(const kernel::QuantizedOperand &quantized) {
+  return DotOp::usesTensorCores(quantized.element) &&
+         quantized.encoding.isInteger();
+}
+
+/// The same in half the instructions, for integers. The scales and the shifts
+/// are rounded to the operand's type.
+static Value evaluatePairs(BlockBuilder &b, kernel::MatmulOp op, Type type,
+                           ArrayRef<Expr> origin) {
+  kernel::QuantizedOperand quantized = *matchRhs(op);
+  Codes codes = quantized.decode.getCodes();
+  Access access = accessCodes(b, op, type, origin);
+  if (!decodesPairs(quantized) ||
+      !DecodeOp::canDecodePairs(codes.encoding, access.run[kRowAxis]))
+    return evaluateExactly(b, op, type, origin);
+  Window window =
+      openRhs(b, op, type, quantized.runLength, origin, quantized.terms);
+  SmallVector<Value> terms = getTiles(window, quantized.terms);
+  bool hasWholeZero = isa<arith::SubFOp>(quantized.steps.front()) &&
+                      quantized.terms.front().getDefiningOp<arith::SIToFPOp>();
+  auto [scale, shift] = quantized.compose(b, terms, hasWholeZero);
+  if (!scale)
+    scale = b.constant(1, b.withElement(type, b.getF32Type()));
+  // A shift that is small beside the elements loses less to rounding.
+  if (shift && !hasWholeZero && codes.encoding.bias == 0 &&
+      codes.encoding.kind == Encoding::Kind::Unsigned) {
+    codes.encoding.bias = 1 << (codes.encoding.bits - 1);
+    shift = b.apply<math::FmaOp>(
+        scale,
+        b.constant(static_cast<double>(codes.encoding.bias), b.getF32Type()),
+        shift);
+  }
+  std::array<Value, 3> halves = {hasWholeZero ? terms.front() : nullptr, scale,
+                                 shift};
+  for (Value &term : halves)
+    if (term)
+      term = b.convert(window.fillBeyond(term, b.constant(0, b.getF32Type()),
+                                         Axes().set(kRowAxis)),
+                       quantized.element);
+  return buildDecode(b, codes, access, quantized.element, halves);
+}
+
+int64_t tile::getMaxQuantizedVectors(kernel::MatmulOp op) {
+  if (!DotOp::usesTensorCores(op.getOperandType()))
+    return kMaxVectors;
+  return decodesPairs(*matchRhs(op)) ? 0 : 1;
+}
+
 /// Returns how many parts of `size` a step should take along the depth.
 static int64_t chooseNumParts(BlockBuilder &b, kernel::MatmulOp op,
                               int64_t size, int64_t least, int64_t most) {
@@ -48,6 +142,13 @@ static int64_t chooseNumParts(BlockBuilder &b, kernel::MatmulOp op,
 // Vectors
 //===----------------------------------------------------------------------===//
 
+/// Whether a thread's codes can be summed first, and scaled afterward.
+static bool hasOneScale(const kernel::QuantizedOperand &quantized) {
+  return quantized.runLength >= kWideRun && !quantized.terms.empty() &&
+         llvm::none_of(quantized.steps,
+                       llvm::IsaPred<arith::AddFOp, arith::SubFOp>);
+}
+
 /// Returns a tile with the scale of each run (a row) of each column.
 static Value evaluateScales(BlockBuilder &b, kernel::MatmulOp op, Type type,
                             const Expr &batch, const Expr &firstRun,
@@ -57,19 +158,11 @@ static Value evaluateScales(BlockBuilder &b, kernel::MatmulOp op, Type type,
   Expr run = window.open(kRowAxis, firstRun, floorDiv(op.getK(), kWideRun));
   Expr column = window.open(kColumnAxis, firstColumn, op.getN());
   window.bindIndices(op.getRhs(), {batch, run * kWideRun, column});
-  for (Operation *scalar : quantized.scaleOps)
+  for (Operation *scalar : kernel::getOpsFor(op.getRhs(), quantized.terms))
     window.evaluate(*scalar);
-  return window.getTile(quantized.scale);
-}
-
-/// Returns the codebook's entries for a tile of the right operand, unscaled.
-static Value evaluateCodes(BlockBuilder &b, kernel::MatmulOp op, Type type,
-                           ArrayRef<Expr> origin) {
-  kernel::DecodeOp decode = matchRhs(op)->decode;
-  Window window(b, getTiling(type, kRowAxis, kWideRun), op.getRhs(), {1, 2},
-                origin);
-  window.evaluate(*decode);
-  return window.getTile(decode);
+  return window.fillBeyond(
+      quantized.compose(b, getTiles(window, quantized.terms)).scale,
+      b.constant(0, b.getF32Type()), Axes().set(kRowAxis));
 }
 
 void tile::buildQuantizedMatvec(BlockBuilder &b, kernel::MatmulOp op) {
@@ -112,10 +205,16 @@ void tile::buildQuantizedMatvec(BlockBuilder &b, kernel::MatmulOp op) {
   auto addStretch = [&](const Expr &outer, Value stage, ValueRange before) {
     auto addStep = [&](const Expr &inner, ValueRange sums) {
       Expr k = outer * stretch + inner * depth;
-      Value scales =
-          evaluateScales(b, op, sumType, batch, floorDiv(k, kWideRun), n);
-      Value codes =
-          evaluateCodes(b, op, getOperandType(kColumnAxis), {batch, k, n});
+      Type type = getOperandType(kColumnAxis);
+      Value scales, codes;
+      if (hasOneScale(*matchRhs(op))) {
+        scales =
+            evaluateScales(b, op, sumType, batch, floorDiv(k, kWideRun), n);
+        codes = evaluateEntries(b, op, type, {batch, k, n});
+      } else {
+        scales = b.constant(1, sumType);
+        codes = b.convert(evaluateExactly(b, op, type, {batch, k, n}), f32);
+      }
       SmallVector<Value> updated;
       for (auto [row, sum] : llvm::enumerate(sums)) {
         Value vector = ReadOp::create(
@@ -146,15 +245,14 @@ void tile::buildQuantizedMatvec(BlockBuilder &b, kernel::MatmulOp op) {
 // Tensor cores
 //===----------------------------------------------------------------------===//
 
-/// Evaluates an operand as fragments of `type`, with zeros beyond the depth.
-static Value evaluateFragments(BlockBuilder &b, Region &region, Type type,
-                               unsigned depthAxis, int64_t runLength,
-                               ArrayRef<Expr> origin) {
-  Window window(b, getTiling(type, depthAxis, runLength), region, {1, 2},
+/// Evaluates the rows as fragments of `type`, with zeros beyond the depth.
+static Value evaluateRows(BlockBuilder &b, kernel::MatmulOp op, Type type,
+                          ArrayRef<Expr> origin) {
+  Window window(b, getTiling(type, kColumnAxis, kWideRun), op.getLhs(), {1, 2},
                 origin);
-  Value tile = window.evaluate(region);
+  Value tile = window.evaluate(op.getLhs());
   return window.fillBeyond(tile, b.constant(0, getElementTypeOrSelf(tile)),
-                           Axes().set(depthAxis));
+                           Axes().set(kColumnAxis));
 }
 
 void tile::buildQuantizedFewRows(BlockBuilder &b, kernel::MatmulOp op) {
@@ -176,14 +274,14 @@ void tile::buildQuantizedFewRows(BlockBuilder &b, kernel::MatmulOp op) {
   Expr batch = block[0], m = block[2] * kRows, n = block[1] * columns;
 
   auto addStep = [&](const Expr &step, ValueRange sum) -> SmallVector<Value> {
-    auto evaluate = [&](Region &region, unsigned axis, ArrayRef<Expr> origin) {
-      Type type = DotOp::getOperandType(
-          sumType, axis, depth, op.getOperandType(), numParts, kWideRun);
-      return evaluateFragments(b, region, type, otherAxis(axis), kWideRun,
-                               origin);
+    auto getType = [&](unsigned axis) {
+      return DotOp::getOperandType(sumType, axis, depth, op.getOperandType(),
+                                   numParts, kWideRun);
     };
-    Value lhs = evaluate(op.getLhs(), kRowAxis, {batch, m, step * depth});
-    Value rhs = evaluate(op.getRhs(), kColumnAxis, {batch, step * depth, n});
+    Value lhs =
+        evaluateRows(b, op, getType(kRowAxis), {batch, m, step * depth});
+    Value rhs =
+        evaluatePairs(b, op, getType(kColumnAxis), {batch, step * depth, n});
     return {DotOp::create(b, lhs, rhs, sum[0], numParts, kWideRun)};
   };
   Value sum =
@@ -219,8 +317,8 @@ void tile::buildQuantizedMatmul(BlockBuilder &b, kernel::MatmulOp op) {
                      kColumnAxis, kStages);
   auto addStep = [&](const Expr &step, Value stage,
                      ValueRange sum) -> SmallVector<Value> {
-    Value rhs = evaluateFragments(b, op.getRhs(), getOperandType(kColumnAxis),
-                                  kRowAxis, kRun, {batch, step * kDepth, n});
+    Value rhs = evaluateExactly(b, op, getOperandType(kColumnAxis),
+                                {batch, step * kDepth, n});
     Value zero = b.constant(0, b.getI32Type());
     Value lhs = ReadOp::create(b, getOperandType(kRowAxis), rows.getShared(),
                                stage, zero, zero);

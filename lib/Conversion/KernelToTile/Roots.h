@@ -53,9 +53,7 @@ void buildMatvec(BlockBuilder &b, kernel::MatmulOp op, unsigned fewAxis);
 bool hasQuantizedRhs(kernel::MatmulOp op);
 
 /// Returns the most rows that `buildQuantizedMatvec` takes.
-inline int64_t getMaxQuantizedVectors(kernel::MatmulOp op) {
-  return DotOp::usesTensorCores(op.getOperandType()) ? 1 : kMaxVectors;
-}
+int64_t getMaxQuantizedVectors(kernel::MatmulOp op);
 void buildQuantizedMatvec(BlockBuilder &b, kernel::MatmulOp op);
 
 /// On tensor cores. The first is the faster up to `kMaxQuantizedFewRows`.

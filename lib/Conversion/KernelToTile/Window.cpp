@@ -177,9 +177,9 @@ Access Window::getAccess(Op op, bool isWhole) {
   Expr start = offset - placeInRun;
   if (placeInRun != 0 && (b.variesWithinRuns(start) | mask.withinRuns).none()) {
     int64_t widest =
-        isa<kernel::DecodeOp>(*op)
-            ? DecodeOp::kLongestRun
-            : kMaxAccessBytes / getElementBytes(op.getBuffer().getType());
+        kMaxAccessBytes / getElementBytes(op.getBuffer().getType());
+    if constexpr (std::is_same_v<Op, kernel::DecodeOp>)
+      widest = DecodeOp::getLongestRun(op.getCodes());
     access.run[tiling.axis] =
         std::gcd(std::min(tiling.runLength, widest), start.getKnownDivisor());
   }
@@ -200,12 +200,27 @@ void Window::emitLoad(kernel::LoadOp op) {
   values[op] = {tile, access.withinRuns};
 }
 
+Access Window::getAccess(kernel::DecodeOp decode) {
+  return getAccess(decode, /*isWhole=*/true);
+}
+
+Value tile::buildDecode(BlockBuilder &b, const Codes &codes,
+                        const Access &access, Type element,
+                        std::array<Value, 3> terms) {
+  auto getBuffer = [&](Value buffer) {
+    return buffer ? b.getBuffer(buffer) : buffer;
+  };
+  return DecodeOp::create(b, b.withElement(access.offsets.getType(), element),
+                          access.buffer, access.offsets, getBuffer(codes.high),
+                          getBuffer(codes.table), access.mask, terms[0],
+                          terms[1], terms[2], codes.encoding, codes.interleave,
+                          access.run);
+}
+
 void Window::emitDecode(kernel::DecodeOp op) {
   Access access = getAccess(op, /*isWhole=*/false);
-  Value tile = DecodeOp::create(
-      b, b.withElement(access.offsets.getType(), b.getF32Type()), access.buffer,
-      access.offsets, b.getBuffer(op.getCodebook()), access.mask, access.run);
-  values[op] = {tile, access.withinRuns};
+  values[op] = {buildDecode(b, op.getCodes(), access, b.getF32Type()),
+                access.withinRuns};
 }
 
 void Window::emitStore(kernel::StoreOp op) {

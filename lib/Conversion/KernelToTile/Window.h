@@ -24,6 +24,11 @@ struct Access {
   Axes withinRuns;
 };
 
+/// Builds a `tile.decode` of the source's buffers. `terms` are its zero, scale
+/// and shift.
+Value buildDecode(BlockBuilder &b, const Codes &codes, const Access &access,
+                  Type element, std::array<Value, 3> terms = {});
+
 /// A tile's worth of the points of a kernel, at which its scalar ops are
 /// evaluated all at once. Points beyond the extents touch no memory.
 class Window final : lowering::ScalarEvaluator {
@@ -60,6 +65,7 @@ public:
 
   /// Returns how to read a whole tile for a load whose operands are evaluated.
   Access getAccess(kernel::LoadOp load);
+  Access getAccess(kernel::DecodeOp decode);
 
   /// Replaces the elements of `tile` that are beyond the extent of any of
   /// `axes`.

@@ -4,6 +4,7 @@ add_partita_library(PartitaKernelToVector
   Codebook.cpp
   Combine.cpp
   Cost.cpp
+  Decode.cpp
   DotProducts.cpp
   Evaluator.cpp
   ExprEmitter.cpp
@@ -23,6 +24,7 @@ add_partita_library(PartitaKernelToVector
   Rows.cpp
   Sort.cpp
   StateScan.cpp
+  Strips.cpp
   Sweep.cpp
   VectorSweep.cpp
   LINK_LIBS

@@ -1,24 +1,26 @@
-//===- Codebook.cpp - Decodes 4-bit codes in registers --------------------===//
+//===- Codebook.cpp - Decodes codes in registers --------------------------===//
 //
 // Part of Partita, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-// What depends on the table alone is emitted at each use, and left for LLVM to
-// merge and to hoist.
-
 #include "Conversion/KernelToVector/Codebook.h"
 
+#include "Conversion/KernelToVector/Combine.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
 using namespace mlir::partita;
 using namespace mlir::partita::host;
+using Kind = Encoding::Kind;
 
-/// The bytes within which AVX2 shuffles.
-static constexpr int64_t halfBytes = 16;
+/// The entries that a permute can index, and the bytes within which x86
+/// shuffles.
+static constexpr int64_t tableSize = 16, partBytes = 16;
 
 using LaneMap = function_ref<int64_t(int64_t lane)>;
 
@@ -33,115 +35,159 @@ static Value shuffle(LoopBuilder &b, Value first, Value second, int64_t width,
       b, first, second, llvm::map_to_vector(llvm::seq(width), source));
 }
 
-static Value reinterpret(LoopBuilder &b, Value vector, Type element) {
+static Value repeat(LoopBuilder &b, Value vector, int64_t width) {
+  return shuffle(b, vector, vector, width,
+                 [&](int64_t lane) { return lane % getLaneCount(vector); });
+}
+
+static Value slice(LoopBuilder &b, Value vector, int64_t first, int64_t width) {
+  return shuffle(b, vector, vector, width,
+                 [&](int64_t lane) { return first + lane; });
+}
+
+Value host::reinterpret(LoopBuilder &b, Value vector, Type element) {
   int64_t bits = getLaneCount(vector) *
                  getElementTypeOrSelf(vector).getIntOrFloatBitWidth();
-  return vector::BitCastOp::create(
-      b, VectorType::get(bits / element.getIntOrFloatBitWidth(), element),
-      vector);
+  return b.createOrFold<vector::BitCastOp>(
+      VectorType::get(bits / element.getIntOrFloatBitWidth(), element), vector);
 }
 
-template <typename OpT>
-static Value applyConstant(LoopBuilder &b, Value value, double constant) {
-  return OpT::create(b, value, b.constant(value.getType(), constant));
+Value host::viewWords(LoopBuilder &b, Value bytes) {
+  Value size = b.index(memref::DimOp::create(b, bytes, 0)) / kWordBytes;
+  return memref::ViewOp::create(
+      b, MemRefType::get(ShapedType::kDynamic, b.getI32Type()), bytes,
+      b.index(0), size);
 }
 
-/// Moves the high half of each byte to its low half, and leaves junk above.
-static Value getHighHalves(LoopBuilder &b, Value vector) {
-  return applyConstant<arith::ShRUIOp>(
-      b, reinterpret(b, vector, b.getI32Type()), 4);
-}
-
-static Value shiftLanesRight(LoopBuilder &b, Value words, LaneMap distance) {
-  SmallVector<int32_t> distances(
-      llvm::map_range(llvm::seq(getLaneCount(words)), distance));
-  return arith::ShRUIOp::create(
-      b, words, arith::ConstantOp::create(b, b.getI32VectorAttr(distances)));
-}
-
-static Value permute(LoopBuilder &b, StringRef intrinsic, Value table,
-                     Value indices) {
-  return LLVM::CallIntrinsicOp::create(b, table.getType(),
-                                       b.getStringAttr("llvm.x86." + intrinsic),
-                                       ValueRange{table, indices})
+Value host::callX86(LoopBuilder &b, const Twine &intrinsic, Type result,
+                    ValueRange operands) {
+  return LLVM::CallIntrinsicOp::create(
+             b, result, b.getStringAttr("llvm.x86." + intrinsic), operands)
       .getResult(0);
 }
 
-static Value gather(LoopBuilder &b, Value buffer, Value offsets, Value mask) {
-  int64_t width = getLaneCount(offsets);
-  if (width == 1)
-    return b.load(buffer, b.toIndex(offsets), {1, mask});
-  auto type = VectorType::get(width, getElementTypeOrSelf(buffer));
-  return vector::GatherOp::create(
-      b, type, buffer, Value(b.index(0)), offsets,
-      mask ? mask : b.constant(type.clone(b.getI1Type()), -1),
-      b.constant(type, 0));
+FixedPoint FixedPoint::from(LoopBuilder &b, Value floats, int64_t largest) {
+  // Adding 1.5 * 2^23 rounds to an integer.
+  constexpr double rounder = 3 << 22, tinyBits = (127 - 110) << 23;
+  Type type = floats.getType(), f32 = b.getF32Type(), i32 = b.getI32Type();
+  auto most = static_cast<double>(largest);
+  Value peak = combineLanes(
+      b, Combiner::Max, reinterpret(b, math::AbsFOp::create(b, floats), i32));
+  peak = arith::BitcastOp::create(
+      b, f32, applyConstant<arith::MaxSIOp>(b, peak, tinyBits));
+  Value factor = arith::DivFOp::create(b, b.constant(f32, most), peak);
+  Value zero = b.constant(type, rounder);
+  Value rounded =
+      b.multiplyAdd(floats, b.spread(factor, getLaneCount(floats)), zero);
+  return {arith::SubIOp::create(b, reinterpret(b, rounded, i32),
+                                reinterpret(b, zero, i32)),
+          applyConstant<arith::MulFOp>(b, peak, 1 / most)};
+}
+
+//===----------------------------------------------------------------------===//
+// Tables
+//===----------------------------------------------------------------------===//
+
+static Value toFloats(LoopBuilder &b, Value numbers) {
+  if (getElementTypeOrSelf(numbers).isF32())
+    return numbers;
+  return arith::SIToFPOp::create(
+      b, getLaneType(b.getF32Type(), getLaneCount(numbers)),
+      b.convert(numbers, b.getI32Type()));
+}
+
+/// Entries repeat, so that the bits above a short code do not count.
+Value Codebook::loadEntries() {
+  int64_t count = 1 << encoding.bits;
+  return repeat(b,
+                table ? b.load(table, b.index(0), {count, {}})
+                      : buildEntry(b, b.getLoc(), encoding,
+                                   b.getLaneNumbers(b.getI32Type(), count)),
+                tableSize);
+}
+
+Codebook::Codebook(KernelBuilder &b, kernel::DecodeOp op, Digits digits)
+    : b(b), encoding(op.getEncoding()), digits(digits),
+      table(op.getTable() ? b.getBuffers().lookup(op.getTable()) : nullptr) {
+  bool isFloat = digits == Digits::Floats || digits == Digits::Pairs;
+  if (!b.unit.permutes || encoding.bits > 4 ||
+      !(table || (isFloat && b.unit.bits > 256)))
+    return;
+  entries = loadEntries();
+  Type i16 = b.getI16Type();
+  if (digits == Digits::Floats) {
+    entries = toFloats(b, entries);
+  } else if (digits == Digits::Pairs) {
+    entries =
+        reinterpret(b, b.convert(toFloats(b, entries), b.getBF16Type()), i16);
+  } else if (digits == Digits::Bytes) {
+    entries = applyConstant<arith::XOrIOp>(b, entries, INT8_MIN);
+  } else if (getElementTypeOrSelf(entries).isInteger()) {
+    entries = b.convert(entries, i16);
+  } else {
+    // A lane sums 16 products with inputs of 15 bits.
+    FixedPoint fixed = FixedPoint::from(b, entries, (1 << 13) - 1);
+    entries =
+        arith::TruncIOp::create(b, getLaneType(i16, tableSize), fixed.integers);
+    unit = fixed.unit;
+  }
+}
+
+int64_t Codebook::getBias() const {
+  if (table)
+    return digits == Digits::Bytes ? -INT8_MIN : 0;
+  return encoding.kind == Kind::Signed ? 1 << (encoding.bits - 1)
+                                       : encoding.bias;
 }
 
 Value Codebook::lookUp(Value codes) {
   int64_t width = getLaneCount(codes), lanes = b.unit.getLanes();
-  if (!b.unit.permutes || width < lanes)
-    return gather(b, table, applyConstant<arith::AndIOp>(b, codes, size - 1),
-                  {});
-  if (width > lanes) {
-    auto lookUpHalf = [&](int64_t first) {
-      return lookUp(shuffle(b, codes, codes, width / 2,
-                            [&](int64_t lane) { return first + lane; }));
-    };
-    Value low = lookUpHalf(0);
-    return shuffle(b, low, lookUpHalf(width / 2), width, llvm::identity{});
+  if (!entries || width < lanes) {
+    codes = applyConstant<arith::AndIOp>(b, codes, (1 << encoding.bits) - 1);
+    if (!table)
+      return buildEntry(b, b.getLoc(), encoding, codes);
+    if (width == 1)
+      return toFloats(b, b.load(table, b.toIndex(codes)));
+    auto type = VectorType::get(width, getElementTypeOrSelf(table));
+    return toFloats(
+        b, vector::GatherOp::create(b, type, table, Value(b.index(0)), codes,
+                                    b.constant(type.clone(b.getI1Type()), -1),
+                                    b.constant(type, 0)));
   }
-
-  auto getEntries = [&](int64_t first) {
-    return b.load(table, b.index(first), {lanes, {}});
+  if (width > lanes) {
+    Value low = lookUp(slice(b, codes, 0, width / 2));
+    Value high = lookUp(slice(b, codes, width / 2, width / 2));
+    return shuffle(b, low, high, width, llvm::identity{});
+  }
+  Type type = getLaneType(b.getF32Type(), lanes);
+  if (lanes == tableSize)
+    return callX86(b, "avx512.permvar.sf.512", type, {entries, codes});
+  auto lookUpFrom = [&](int64_t first) {
+    return callX86(b, "avx2.permps", type,
+                   {slice(b, entries, first, lanes), codes});
   };
-  if (lanes == size)
-    return permute(b, "avx512.permvar.sf.512", getEntries(0), codes);
-  Value low = permute(b, "avx2.permps", getEntries(0), codes);
-  Value high = permute(b, "avx2.permps", getEntries(lanes), codes);
-  Value topBit = applyConstant<arith::ShLIOp>(b, codes, 28);
-  Value isHigh = arith::CmpIOp::create(b, arith::CmpIPredicate::slt, topBit,
-                                       b.constant(codes.getType(), 0));
+  Value low = lookUpFrom(0), high = lookUpFrom(lanes);
+  Value isHigh = arith::CmpIOp::create(
+      b, arith::CmpIPredicate::slt, applyConstant<arith::ShLIOp>(b, codes, 28),
+      b.constant(codes.getType(), 0));
   return b.select(isHigh, high, low);
 }
 
-Value Codebook::decodeAt(Value codes, Value offsets, Value mask) {
-  Type words = getLaneType(b.getI32Type(), getLaneCount(offsets));
-  Value bytes =
-      gather(b, codes, applyConstant<arith::ShRUIOp>(b, offsets, 1), mask);
-  Value isOdd = applyConstant<arith::AndIOp>(
-      b, arith::IndexCastOp::create(b, words, b.toIndex(offsets)), 1);
-  Value distance = applyConstant<arith::ShLIOp>(
-      b, applyConstant<arith::XOrIOp>(b, isOdd, 1), 2);
-  return lookUp(arith::ShRUIOp::create(
-      b, arith::ExtUIOp::create(b, words, bytes), distance));
-}
-
-Value Codebook::decodeRun(Value codes, Index offset, int64_t width) {
-  Value words = reinterpret(b, b.load(codes, offset / 2, {width / 2, {}}),
-                            b.getI32Type());
-  words =
-      shuffle(b, words, words, width, [](int64_t lane) { return lane / 8; });
-  return lookUp(shiftLanesRight(
-      b, words, [](int64_t lane) { return 4 * ((lane % 8) ^ 1); }));
-}
-
-/// AVX2 permutes only 8 floats, but it shuffles 16 bytes, and twice as fast. So
-/// each byte of the entries is looked up apart, for 32 codes at once, and
-/// rounds of interleaving join them. Of the bytes of `codes`, the low four bits
-/// count; each half of a result takes the next ones from that half.
-Values Codebook::lookUpBytes(Value entries, Value codes) {
-  codes = applyConstant<arith::AndIOp>(b, reinterpret(b, codes, b.getI8Type()),
-                                       size - 1);
+/// Looks up each byte of the entries apart, and joins them by rounds of
+/// interleaving. Each part of a result takes the next codes from that part.
+Values Codebook::lookUpBytes(Value codes) {
+  codes = reinterpret(b, codes, b.getI8Type());
   Type element = getElementTypeOrSelf(entries);
   int64_t bytes = element.getIntOrFloatBitWidth() / 8;
-  entries = reinterpret(b, entries, b.getI8Type());
+  Value all = reinterpret(b, entries, b.getI8Type());
   Values vectors;
   for (int64_t byte : llvm::seq(bytes)) {
-    Value plane =
-        shuffle(b, entries, entries, 2 * halfBytes,
-                [&](int64_t lane) { return (bytes * (lane % size)) + byte; });
-    vectors.push_back(permute(b, "avx2.pshuf.b", plane, codes));
+    Value plane = shuffle(b, all, all, getLaneCount(codes), [&](int64_t lane) {
+      return (bytes * (lane % tableSize)) + byte;
+    });
+    vectors.push_back(
+        callX86(b, b.unit.bits > 256 ? "avx512.pshuf.b.512" : "avx2.pshuf.b",
+                codes.getType(), {plane, codes}));
   }
 
   // As `punpck` does it: within each half, from its low or its high part.
@@ -164,65 +210,109 @@ Values Codebook::lookUpBytes(Value entries, Value codes) {
   return vectors;
 }
 
-Values Codebook::decodeWords(Value words) {
-  Values vectors;
-  if (!shufflesBytes()) {
-    for (int64_t code = 0; code < 8; ++code)
-      vectors.push_back(
-          lookUp(applyConstant<arith::ShRUIOp>(b, words, 4 * (code ^ 1))));
-    return vectors;
+//===----------------------------------------------------------------------===//
+// Words
+//===----------------------------------------------------------------------===//
+
+/// Moves the code at `position` in each field of the word to the field's lowest
+/// bits. Unless `isClean`, junk may stay above it.
+Value Codebook::extract(Word word, int64_t position, int64_t fieldBits,
+                        bool isClean) {
+  auto take = [&](Value bits, int64_t shift, int64_t count) {
+    bits = applyConstant<arith::ShRUIOp>(b, bits, static_cast<double>(shift));
+    APInt mask = APInt::getSplat(32, APInt::getLowBitsSet(fieldBits, count));
+    return isClean || word.high
+               ? applyConstant<arith::AndIOp>(b, bits, mask.getSExtValue())
+               : bits;
+  };
+  int64_t low = encoding.getLowBits(), high = encoding.getHighBits();
+  Value code = take(word.low, low * position, low);
+  if (!word.high)
+    return code;
+  int64_t perByte = encoding.getCodesPerByte();
+  Value upper = take(
+      word.high, (position / perByte * 8) + (position % perByte * high), high);
+  return arith::OrIOp::create(
+      b, code,
+      applyConstant<arith::ShLIOp>(b, upper, static_cast<double>(low)));
+}
+
+/// AVX2 permutes only 8 floats, but it shuffles 16 bytes, and twice as fast.
+/// The bytes first take the order that the interleaving undoes.
+Values Codebook::decodeByBytes(Word word) {
+  int64_t inLane = countInLane(digits), count = kWordBytes / inLane;
+  for (Value *plane : {&word.low, &word.high}) {
+    if (!*plane || count == 1)
+      continue;
+    Value bytes = reinterpret(b, *plane, b.getI8Type());
+    bytes = shuffle(b, bytes, bytes, getLaneCount(bytes), [&](int64_t lane) {
+      int64_t at = lane % partBytes, perResult = partBytes / count;
+      return (lane - at) + (at % perResult / inLane * kWordBytes) +
+             (at % inLane * count) + (at / perResult);
+    });
+    *plane = reinterpret(b, bytes, b.getI32Type());
   }
-  Value bytes = reinterpret(b, words, b.getI8Type());
-  bytes = shuffle(b, bytes, bytes, 2 * halfBytes, [](int64_t lane) {
-    return (lane / halfBytes * halfBytes) + (lane % 4 * 4) +
-           (lane % halfBytes / 4);
+  int64_t perByte = encoding.getCodesPerByte();
+  Values factors(count * perByte);
+  for (int64_t field : llvm::seq(perByte))
+    for (auto [byte, factor] : llvm::enumerate(
+             lookUpBytes(extract(word, field, 8, /*isClean=*/true))))
+      factors[(byte * perByte) + field] = factor;
+  return factors;
+}
+
+Values Codebook::decodeFloat8(Word word) {
+  int64_t lanes = getLaneCount(word.low), count = kWordBytes * lanes;
+  Value bytes = reinterpret(b, word.low, b.getI8Type());
+  bytes = shuffle(b, bytes, bytes, count, [&](int64_t at) {
+    return (at % lanes * kWordBytes) + (at / lanes);
   });
-  Value entries = loadEntries();
-  Values even = lookUpBytes(entries, getHighHalves(b, bytes));
-  Values odd = lookUpBytes(entries, bytes);
-  for (auto [first, second] : llvm::zip_equal(even, odd))
-    vectors.append({first, second});
-  return vectors;
+  Value floats = buildEntry(
+      b, b.getLoc(), encoding,
+      arith::ExtUIOp::create(b, getLaneType(b.getI16Type(), count), bytes));
+  return llvm::map_to_vector(llvm::seq(kWordBytes), [&](int64_t byte) {
+    return slice(b, floats, byte * lanes, lanes);
+  });
 }
 
-Values Codebook::decodeChunk(Value codes, Index offset, int64_t length,
-                             Value entries) {
-  Values vectors;
-  if (!shufflesBytes()) {
-    int64_t lanes = b.unit.getLanes();
-    for (int64_t byte = 0; byte < length / 2; byte += lanes) {
-      Value words =
-          arith::ExtUIOp::create(b, getLaneType(b.getI32Type(), lanes),
-                                 b.load(codes, offset / 2 + byte, {lanes, {}}));
-      vectors.push_back(lookUp(getHighHalves(b, words)));
-      vectors.push_back(lookUp(words));
+Values Codebook::decodeFloats(Word word) {
+  if (encoding.kind == Kind::E4M3 || encoding.kind == Kind::E5M2)
+    return decodeFloat8(word);
+  return llvm::map_to_vector(
+      llvm::seq(encoding.getCodesPerWord()), [&](int64_t position) {
+        return lookUp(extract(word, position, 32, /*isClean=*/false));
+      });
+}
+
+Values Codebook::decode(Word word) {
+  if (entries && (b.unit.bits == 256 || digits == Digits::Bytes))
+    return decodeByBytes(word);
+  if (digits == Digits::Floats)
+    return decodeFloats(word);
+
+  Type i32 = b.getI32Type();
+  int64_t fieldBits = 32 / countInLane(digits);
+  int64_t count = encoding.getCodesPerWord() / countInLane(digits);
+  Values floats =
+      digits == Digits::Pairs && !entries ? decodeFloats(word) : Values();
+  return llvm::map_to_vector(llvm::seq(count), [&](int64_t position) -> Value {
+    // Each of these floats has at most 8 significant bits.
+    if (!floats.empty())
+      return arith::OrIOp::create(
+          b,
+          applyConstant<arith::ShRUIOp>(
+              b, reinterpret(b, floats[position], i32), 16),
+          reinterpret(b, floats[position + count], i32));
+    Value codes = extract(word, position, fieldBits, /*isClean=*/!entries);
+    if (entries) {
+      codes = reinterpret(b, codes, b.getI16Type());
+      return callX86(b, "avx512.permvar.hi.512", codes.getType(),
+                     {repeat(b, entries, 2 * tableSize), codes});
     }
-    return vectors;
-  }
-  entries = entries ? entries : loadEntries();
-  Value bytes = b.load(codes, offset / 2, {length / 2, {}});
-  if (length / 2 > halfBytes) {
-    vectors = lookUpBytes(entries, getHighHalves(b, bytes));
-    vectors.append(lookUpBytes(entries, bytes));
-    return vectors;
-  }
-  Value twice = shuffle(b, bytes, bytes, length,
-                        [](int64_t lane) { return lane % halfBytes; });
-  return lookUpBytes(
-      entries, shiftLanesRight(b, reinterpret(b, twice, b.getI32Type()),
-                               [](int64_t lane) { return lane < 4 ? 4 : 0; }));
-}
-
-SmallVector<int64_t> Codebook::getChunkOrder(int64_t length,
-                                             Type element) const {
-  int64_t lanes = b.unit.getLanes(element), half = lanes / 2;
-  return llvm::map_to_vector(llvm::seq(length), [&](int64_t at) {
-    int64_t vector = at / lanes, lane = at % lanes;
-    if (!shufflesBytes())
-      return (vector / 2 * 2 * lanes) + (2 * lane) + (vector % 2);
-    int64_t byte = (vector * half % halfBytes) + (lane % half);
-    if (length / 2 > halfBytes)
-      return (2 * ((lane / half * halfBytes) + byte)) + (at / (length / 2));
-    return (2 * byte) + (lane / half);
+    if (encoding.kind != Kind::Signed)
+      return codes;
+    return applyConstant<arith::XOrIOp>(
+        b, codes,
+        APInt::getSplat(32, APInt(fieldBits, getBias())).getSExtValue());
   });
 }

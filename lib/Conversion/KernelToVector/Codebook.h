@@ -1,4 +1,4 @@
-//===- Codebook.h - Decodes 4-bit codes in registers ----------------------===//
+//===- Codebook.h - Decodes codes in registers ----------------------------===//
 //
 // Part of Partita, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
@@ -12,45 +12,88 @@
 
 namespace mlir::partita::host {
 
-/// A table of 16 floats, which the CPU's permutes index where it has them.
-/// Offsets count codes, of which the even one is in the high half of its byte.
+/// What the 32 bits of a lane hold, in a product.
+enum class Digits : uint8_t {
+  /// One `f32`.
+  Floats,
+  /// Two `bf16`.
+  Pairs,
+  /// Two integers of 16 bits.
+  Shorts,
+  /// Four integers of 8 bits, of which those from codes are unsigned.
+  Bytes
+};
+
+inline int64_t countInLane(Digits digits) {
+  if (digits == Digits::Floats)
+    return 1;
+  return digits == Digits::Bytes ? 4 : 2;
+}
+
+/// A vector of i32, with a word of codes in each lane.
+struct Word {
+  Value low;
+  /// Their word of high bits, if any, shifted so that theirs come first in each
+  /// byte.
+  Value high;
+};
+
+/// Turns codes into entries, by the CPU's permutes where those serve. What
+/// depends on the table alone is emitted when this is made.
 class Codebook {
 public:
-  static constexpr int64_t size = 16;
+  Codebook(KernelBuilder &b, kernel::DecodeOp op,
+           Digits digits = Digits::Floats);
 
-  Codebook(KernelBuilder &b, Value table) : b(b), table(table) {}
-
-  /// Decodes one code, or one at each of a vector of offsets. Nothing is read
-  /// where `mask` is false; a vector of offsets needs a vector for it.
-  Value decodeAt(Value codes, Value offsets, Value mask);
-
-  /// Decodes `width` adjacent codes, at least 8, from an even offset.
-  Value decodeRun(Value codes, Index offset, int64_t width);
-
-  /// Decodes a register of i32, each of which is 8 codes. Result `i` has the
-  /// entry for code `i` of each.
-  Values decodeWords(Value words);
-
-  /// Whether `decodeChunk` can give entries of 16 bits, at a third of the cost.
-  bool shufflesBytes() const { return b.unit.permutes && b.unit.bits == 256; }
-
-  /// Decodes 32 or 64 codes into whole registers, in the order that costs
-  /// least. If `entries` is given, it takes the place of the table.
-  Values decodeChunk(Value codes, Index offset, int64_t length,
-                     Value entries = {});
-
-  /// The position in its chunk of each lane of those registers in turn.
-  SmallVector<int64_t> getChunkOrder(int64_t length, Type element) const;
-
-  Value loadEntries() { return b.load(table, b.index(0), {size, {}}); }
-
-private:
-  Values lookUpBytes(Value entries, Value codes);
-  /// `codes` is a vector of i32, of which the low four bits count.
+  /// The floats for one i32 or a vector of them, which may have junk above
+  /// their codes.
   Value lookUp(Value codes);
 
+  /// Decodes a word into `n` registers. Digit `i` of register `j` is for the
+  /// code at `j + i * n`, counted from the lowest bits.
+  Values decode(Word word);
+
+  /// An integer digit stands for `(digit - bias) * unit`, and is below
+  /// `2 ^ width`. The unit is null for 1.
+  int64_t getBias() const;
+  Value getUnit() const { return unit; }
+  int64_t getWidth() const { return table ? 8 : encoding.bits; }
+
+private:
+  Value loadEntries();
+  Value extract(Word word, int64_t position, int64_t fieldBits, bool isClean);
+  Values lookUpBytes(Value codes);
+  Values decodeByBytes(Word word);
+  Values decodeFloat8(Word word);
+  Values decodeFloats(Word word);
+
   KernelBuilder &b;
+  Encoding encoding;
+  Digits digits;
   Value table;
+  /// Sixteen digits, if codes are looked up in registers.
+  Value entries;
+  Value unit;
+};
+
+/// Shows a vector's bits as other elements.
+Value reinterpret(LoopBuilder &b, Value vector, Type element);
+/// Shows a buffer of bytes as one of i32.
+Value viewWords(LoopBuilder &b, Value bytes);
+Value callX86(LoopBuilder &b, const Twine &intrinsic, Type result,
+              ValueRange operands);
+
+template <typename OpT>
+Value applyConstant(LoopBuilder &b, Value value, double constant) {
+  return b.createOrFold<OpT>(value, b.constant(value.getType(), constant));
+}
+
+/// A vector of floats as i32 multiples of one unit, from `-largest` to
+/// `largest`. An infinity or a NaN shows in the unit.
+struct FixedPoint {
+  static FixedPoint from(LoopBuilder &b, Value floats, int64_t largest);
+
+  Value integers, unit;
 };
 
 } // namespace mlir::partita::host

@@ -30,7 +30,7 @@ bool host::readsAlternately(Operation *op, const Run &run) {
          load.getType().getIntOrFloatBitWidth() >= 32;
 }
 
-static bool isScattered(Operation *op, Value index, int64_t width) {
+bool host::isScattered(Operation *op, Value index, int64_t width) {
   Run run{0};
   if (auto load = dyn_cast<kernel::LoadOp>(op))
     run = kernel::analyzeRun(load, index, width);
@@ -38,6 +38,11 @@ static bool isScattered(Operation *op, Value index, int64_t width) {
     run = kernel::analyzeRun(decode, index, width);
   else if (auto store = dyn_cast<kernel::StoreOp>(op))
     run = kernel::analyzeRun(store, index, width);
+  // Interleaved rows of codes are adjacent bytes or words.
+  if (auto decode = dyn_cast<kernel::DecodeOp>(op);
+      decode && run.stride == Expr(decode.getCodes().interleave *
+                                   decode.getEncoding().getCodesPerByte()))
+    return false;
   return !run.isUniform() && !run.isContiguous() && !readsAlternately(op, run);
 }
 

@@ -23,8 +23,11 @@ int64_t getLoopWidth(const KernelBuilder &b, const Expr &extent);
 /// loads and a shuffle then beat a gather.
 bool readsAlternately(Operation *op, const Run &run);
 
-/// How many of the region's accesses, nested ones too, are neither uniform nor
-/// contiguous over `width` steps of `index`.
+/// Whether an access is neither uniform nor contiguous over `width` steps of
+/// `index`.
+bool isScattered(Operation *op, Value index, int64_t width);
+
+/// How many of the region's accesses, nested ones too, are so.
 int64_t countScatteredAccesses(Region &region, Value index, int64_t width);
 
 /// Rough cycles for the ops directly in `region`, on `width` steps of `index`.

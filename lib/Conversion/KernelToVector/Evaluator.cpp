@@ -7,7 +7,6 @@
 
 #include "Conversion/KernelToVector/Evaluator.h"
 
-#include "Conversion/KernelToVector/Codebook.h"
 #include "Conversion/KernelToVector/Cost.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -193,21 +192,8 @@ Value Evaluator::load(kernel::LoadOp op) {
   })[0];
 }
 
-Value Evaluator::decode(kernel::DecodeOp op) {
-  Codebook codebook(b, lookup(op.getCodebook()));
-  Value codes = lookup(op.getBuffer());
-  Value mask = lookup(op.getMask());
-  ExprEmitter emitter = getEmitter(op);
-  Address::Kind kind = getKind(op, emitter);
-  if (kind == Address::Kind::Uniform && !isVector(mask))
-    return codebook.decodeAt(codes, getOffset(op), mask);
-  if (kind == Address::Kind::Contiguous && !mask && !lanes.mask &&
-      lanes.width % 8 == 0 &&
-      kernel::analyzeRun(op, laneIndex, lanes.width).alignment % 2 == 0)
-    return codebook.decodeRun(codes, getOffset(op), lanes.width);
-  return codebook.decodeAt(
-      codes, emitter.emitVector(op.getExpr()),
-      getActiveLanes(mask ? b.spread(mask, lanes.width) : mask));
+void Evaluator::emitDecode(kernel::DecodeOp op) {
+  bind(op, decode(op, getEmitter(op)));
 }
 
 void Evaluator::storeLanes(Value value, Value buffer, const Address &address,

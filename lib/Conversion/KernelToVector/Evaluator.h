@@ -67,8 +67,8 @@ private:
   void emitLoad(kernel::LoadOp op) override { bind(op, load(op)); }
   Value load(kernel::LoadOp op);
   Value loadLanes(Value buffer, const Address &address, Value mask);
-  void emitDecode(kernel::DecodeOp op) override { bind(op, decode(op)); }
-  Value decode(kernel::DecodeOp op);
+  void emitDecode(kernel::DecodeOp op) override;
+  Value decode(kernel::DecodeOp op, ExprEmitter emitter);
   void emitStore(kernel::StoreOp op) override;
   void storeLanes(Value value, Value buffer, const Address &address, Value mask,
                   bool accumulate);

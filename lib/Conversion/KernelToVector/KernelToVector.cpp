@@ -49,26 +49,35 @@ static void lowerMember(KernelBuilder &b, Block &member, bool hasFewRows) {
       .Case([&](kernel::SortOp op) { lowerSort(b, op); })
       .Case([&](kernel::RecurrenceOp op) { lowerRecurrence(b, op); })
       .Case([&](kernel::RowsOp op) { lowerRows(b, op); })
-      .Case([&](kernel::MatmulOp op) { lowerMatmul(b, op, hasFewRows); })
+      .Case([&](kernel::MatmulOp op) {
+        if (!hasFewRows || !lowerQuantizedMatmul(b, op))
+          lowerMatmul(b, op, hasFewRows);
+      })
       .Case([&](kernel::AttentionOp op) { lowerAttention(b, op, hasFewRows); });
 }
 
 /// The extent that chooses between the two variants, if there can be two.
-static std::optional<Expr> getRowCount(Operation *root) {
-  if (auto matmul = dyn_cast<kernel::MatmulOp>(root))
-    return getFewRowsExtent(matmul);
+static std::optional<FewRows> getRowCount(Operation *root,
+                                          const VectorUnit &unit) {
+  if (auto matmul = dyn_cast<kernel::MatmulOp>(root)) {
+    if (std::optional<FewRows> rows = getQuantizedRows(matmul, unit))
+      return rows;
+    if (std::optional<Expr> extent = getFewRowsExtent(matmul))
+      return FewRows{*extent};
+  }
   // Only a fixed length, as in decoding, is worth a variant for few queries.
   auto attention = dyn_cast<kernel::AttentionOp>(root);
   if (attention && attention.getQueries().getConstant())
-    return attention.getQueries();
+    return FewRows{attention.getQueries()};
   return std::nullopt;
 }
 
 static void lowerGroup(KernelBuilder &b, ArrayRef<Block *> members) {
   for (Block *member : members) {
-    std::optional<Expr> rows = getRowCount(&member->back());
+    std::optional<FewRows> rows = getRowCount(&member->back(), b.unit);
     b.addMember([&] {
-      lowerMember(b, *member, rows && b.bounds.isAtMost(*rows, maxFewRows));
+      lowerMember(b, *member,
+                  rows && b.getUpperBound(rows->extent) <= rows->most);
     });
   }
 }
@@ -93,13 +102,14 @@ static void convertKernel(kernel::FuncOp source, ModuleOp routines,
                               b.bounds.simplify(b.getScratchBytes()),
                               /*binary=*/nullptr);
   };
-  std::optional<Expr> rows = getRowCount(source.getRoot());
-  Interval range{maxFewRows + 1};
+  std::optional<FewRows> rows = getRowCount(source.getRoot(), unit);
+  Interval range;
   if (rows)
-    range = kernel::getBounds(source).getInterval(*rows);
-  bool isAlwaysFew = range.upper <= maxFewRows;
-  if (range.lower <= maxFewRows)
-    addVariant(".few_rows", isAlwaysFew ? 1 : max(maxFewRows + 1 - *rows, 0),
+    range = kernel::getBounds(source).getInterval(rows->extent);
+  bool isAlwaysFew = rows && range.upper <= rows->most;
+  if (rows && range.lower <= rows->most)
+    addVariant(".few_rows",
+               isAlwaysFew ? 1 : max(rows->most + 1 - rows->extent, 0),
                /*hasFewRows=*/true);
   if (!isAlwaysFew)
     addVariant("", 1, /*hasFewRows=*/false);
@@ -131,7 +141,8 @@ struct ConvertKernelToVector final
     for (kernel::FuncOp source : sources)
       convertKernel(source, routines,
                     {vectorBits, vectorRegisters, permutes && vectorBits > 128,
-                     multipliesPairs && vectorBits == 512, isBatchInvariant});
+                     multipliesPairs && vectorBits == 512, isBatchInvariant,
+                     addsProducts});
     if (routines.getBody()->empty())
       routines.erase();
   }

@@ -46,6 +46,8 @@ struct VectorUnit {
   bool multipliesPairs = false;
   /// Whether a row's result must not vary with the rows that come with it.
   bool isBatchInvariant = false;
+  /// Whether it has VNNI, which adds products of integers to a sum.
+  bool addsProducts = false;
 };
 
 } // namespace host

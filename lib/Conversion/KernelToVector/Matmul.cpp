@@ -108,8 +108,7 @@ MatmulLowering::MatmulLowering(KernelBuilder &b, kernel::MatmulOp op,
         (hasFewRows || b.bounds.isAtMost(m, mostUnpackedRows)))))
     columnStride = getRhs({}).getColumnStride();
   isPaired = b.unit.multipliesPairs && op.getOperandType().isBF16() &&
-             (!hasFewRows || columnStride) && isMultipleOf(k, 2) &&
-             !getRhs({}).matchQuantized();
+             (!hasFewRows || columnStride) && isMultipleOf(k, 2);
   if (isPaired)
     k = floorDiv(k, 2);
 }
@@ -210,12 +209,6 @@ void MatmulLowering::emitFewRows() {
   int64_t groupColumns = b.getCapacity(n, 4096 / rowCapacity, panelWidth);
   Matrix sums = b.allocate(type, rowCapacity, getPaddedStride(groupColumns));
   Expr grain = KernelBuilder::getGrain((k + 16) * (panelWidth / 4));
-  // A group of columns must repay its reordering of the rows.
-  constexpr int64_t leastQuantizedColumns = 128;
-  std::optional<kernel::QuantizedOperand> quantized =
-      getRhs({}).matchQuantized();
-  if (quantized)
-    grain = max(grain, leastQuantizedColumns / panelWidth);
 
   auto emitGroup = [&](ArrayRef<Index> indices, Span group) {
     Operand rhs = getRhs(indices[0]);
@@ -230,10 +223,7 @@ void MatmulLowering::emitFewRows() {
                     sums,
                     b.constant(b.getI1Type(), 0),
                     storedPanelWidth};
-    if (quantized)
-      product.emitQuantized(*quantized, rowCapacity);
-    else
-      product.emitFewRows(rowCapacity);
+    product.emitFewRows(rowCapacity);
     getEpilogue(indices[0]).consume(rows, columns, sums);
   };
   b.forEachGroup({op.getBatch(), min(m, 1), ceilDiv(n, panelWidth)}, grain,

@@ -37,6 +37,12 @@ Operand Operand::getPaired(Axis axis) const {
   return paired;
 }
 
+Operand Operand::getUnpaired() const {
+  Operand unpaired = *this;
+  unpaired.pairedPosition.reset();
+  return unpaired;
+}
+
 unsigned Operand::getPosition(Axis axis) const {
   return batch.size() + ((axis == Axis::Columns) != isTransposed);
 }
@@ -207,12 +213,17 @@ Value Operand::tabulateRows(Span rows, int64_t rowCapacity) const {
 std::optional<Prefetch> Operand::getPrefetch(Index row, Index column) const {
   if (std::optional<kernel::QuantizedOperand> quantized = matchQuantized()) {
     // A step moves by a byte, so a stream runs on into the panel's next block.
-    auto getByte = [&](Index at) {
-      return this->at(row, at).getOffset(quantized->decode) / 2;
-    };
-    Index first = getByte(column);
-    return Prefetch{b.getBuffers().lookup(quantized->decode.getBuffer()), first,
-                    getByte(column + 1) - first, b.index(1)};
+    // Interleaved codes are dense enough for the CPU to prefetch.
+    if (!quantized->columnStride)
+      return std::nullopt;
+    Evaluator evaluator = at(row, column);
+    for (Operation *op :
+         kernel::getOpsFor(region, quantized->decode.getIndices()))
+      evaluator.emit(*op);
+    int64_t perByte = quantized->encoding.getCodesPerByte();
+    return Prefetch{b.getBuffers().lookup(quantized->decode.getBuffer()),
+                    evaluator.getOffset(quantized->decode) / perByte,
+                    b.size(*quantized->columnStride) / perByte, b.index(1)};
   }
   for (auto load : region.getOps<kernel::LoadOp>()) {
     std::optional<Expr> down = getStride(load, Axis::Rows);

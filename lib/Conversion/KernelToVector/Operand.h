@@ -30,6 +30,7 @@ public:
   /// For an operand of bf16: the same, with each two neighbours along `axis` as
   /// one element, in the bits of an f32. Such an operand can only be packed.
   Operand getPaired(Axis axis) const;
+  Operand getUnpaired() const;
   bool isPaired() const { return pairedPosition.has_value(); }
 
   /// The type in which the operand's elements are multiplied.
@@ -47,7 +48,7 @@ public:
 
   /// Returns a scalar evaluator, with the indices of one element bound.
   Evaluator at(Index row, Index column) const;
-  /// Recognises an operand whose columns are runs of 4-bit codes.
+  /// Recognises an operand whose columns are runs of codes.
   std::optional<kernel::QuantizedOperand> matchQuantized() const;
 
   /// Whether the operand is a matrix in memory, of the element type.

@@ -29,7 +29,9 @@ def ConvertKernelToVectorPass
     Option<"multipliesPairs", "multiplies-pairs", "bool", "false",
            "Whether to multiply bf16 with the dot product of AVX-512">,
     Option<"isBatchInvariant", "batch-invariant", "bool", "false",
-           "Whether to sum a row in the same order among any number of rows">
+           "Whether to sum a row in the same order among any number of rows">,
+    Option<"addsProducts", "adds-products", "bool", "false",
+           "Whether to multiply integers with the dot products of VNNI">
   ];
   let dependentDialects = [
     "::mlir::arith::ArithDialect",

@@ -43,7 +43,7 @@ static Matrix getPanel(const Product &product, Span columns,
 
   Matrix panel = b.allocate(type, roundUp(depthCapacity, 4), width);
   if (auto quantized = product.rhs.matchQuantized()) {
-    product.packQuantized(*quantized, columns, panel);
+    product.packQuantized(*quantized, columns, depthCapacity, panel);
     return panel;
   }
   // Stale scratch may hold subnormal numbers, which some CPUs are slow on.

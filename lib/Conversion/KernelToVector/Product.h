@@ -25,13 +25,9 @@ struct Product {
   /// room for that many rows of whole panels.
   void emitFewRows(int64_t rowCapacity) const;
 
-  /// The same for 4-bit codes, over their whole depth. It sets the result.
-  void emitQuantized(const kernel::QuantizedOperand &quantized,
-                     int64_t rowCapacity) const;
-
-  /// Decodes some columns of 4-bit codes into a panel. `depth` is whole runs.
-  void packQuantized(kernel::QuantizedOperand quantized, Span own,
-                     const Matrix &panel) const;
+  /// Decodes some columns of codes into a panel. `depth` is whole runs.
+  void packQuantized(const kernel::QuantizedOperand &quantized, Span own,
+                     int64_t depthCapacity, const Matrix &panel) const;
 
   KernelBuilder &b;
   Matrix lhs;

@@ -1,19 +1,21 @@
-//===- QuantizedProduct.cpp - Products with 4-bit codes -------------------===//
+//===- QuantizedProduct.cpp - Products that decode in registers -----------===//
 //
 // Part of Partita, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-// For few rows, the codes are decoded in whatever order of lanes is cheapest,
-// and the rows are copied into that order once. Each run is summed before it is
-// scaled. For many rows, it is the codes that are transposed into a panel's
-// order, while they are still an eighth of the size.
+// Each lane works on a column, so no sum crosses lanes. A chunk of the depth is
+// decoded into eight registers for each strip, and stays there while all rows
+// pass by it. The rows have been cut into records for that: a chunk's inputs as
+// digits, in the order of those registers. A row is summed in the same order
+// among any number of others.
 
-#include "Conversion/KernelToVector/Codebook.h"
 #include "Conversion/KernelToVector/Combine.h"
+#include "Conversion/KernelToVector/Cost.h"
 #include "Conversion/KernelToVector/Product.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "Conversion/KernelToVector/Roots.h"
+#include "Conversion/KernelToVector/Strips.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -21,327 +23,492 @@
 using namespace mlir;
 using namespace mlir::partita;
 using namespace mlir::partita::host;
+using kernel::QuantizedOperand;
 
-static Value evaluateScale(Evaluator evaluator,
-                           const kernel::QuantizedOperand &quantized) {
-  for (Operation *op : quantized.scaleOps)
-    evaluator.emit(*op);
-  return evaluator.lookup(quantized.scale);
+static constexpr int64_t factorsInChunk = 8, lineBytes = 64;
+
+/// The operand that is quantised; the right one, if both are.
+static std::optional<QuantizedOperand> matchEither(kernel::MatmulOp op) {
+  if (auto rhs =
+          QuantizedOperand::match(op.getRhs(), op.getRhs().getArgument(1)))
+    return rhs;
+  return QuantizedOperand::match(op.getLhs(), op.getLhs().getArgument(2));
 }
 
-//===----------------------------------------------------------------------===//
-// Few rows
-//===----------------------------------------------------------------------===//
+static bool isOnTheLeft(const QuantizedOperand &quantized) {
+  return quantized.depth.getArgNumber() == 2;
+}
+
+static Digits chooseDigits(QuantizedOperand quantized, const VectorUnit &unit) {
+  const Encoding &encoding = quantized.encoding;
+  Value table = quantized.decode.getTable();
+  if (!unit.permutes || quantized.element.isF32() ||
+      encoding.kind == Encoding::Kind::E8M0 || (table && encoding.bits > 4))
+    return Digits::Floats;
+  if (encoding.roundsInputs &&
+      (table ? getElementTypeOrSelf(table).isInteger() : encoding.isInteger()))
+    return Digits::Bytes;
+  if (unit.multipliesPairs && quantized.element.isBF16())
+    return Digits::Pairs;
+  return table || encoding.isInteger() ? Digits::Shorts : Digits::Floats;
+}
+
+std::optional<FewRows> host::getQuantizedRows(kernel::MatmulOp op,
+                                              const VectorUnit &unit) {
+  std::optional<QuantizedOperand> quantized = matchEither(op);
+  if (!quantized)
+    return std::nullopt;
+  // With more rows, it pays to decode panels for the dense microkernel.
+  Digits digits = chooseDigits(*quantized, unit);
+  int64_t most = digits == Digits::Floats ? 16 : 32;
+  if (digits == Digits::Bytes || unit.isBatchInvariant)
+    most = INT64_MAX;
+  return FewRows{isOnTheLeft(*quantized) ? op.getN() : op.getM(), most};
+}
 
 namespace {
-/// A vector of floats as i16 multiples of one unit.
-struct FixedPoint {
-  static FixedPoint from(LoopBuilder &b, Value floats);
-  Value isFaithful(LoopBuilder &b, Value floats, FloatType element) const;
-
-  Value integers, unit;
+/// A strip's share of a chunk.
+struct Factors {
+  Values registers;
+  QuantizedOperand::Affine affine;
+  /// Where its sums are in a row of them.
+  int64_t column;
 };
 
-class FewRows {
+class QuantizedProduct {
 public:
-  FewRows(const Product &product, const kernel::QuantizedOperand &quantized,
-          int64_t rowCount);
+  QuantizedProduct(KernelBuilder &b, kernel::MatmulOp op,
+                   const QuantizedOperand &quantized);
   void emit();
 
 private:
-  Index copyRows();
-  Value loadRun(Index row, Index k);
-  void storeRun(Value run, const Matrix &copy, Index row, Index k);
-  Value fixRun(Index k);
-  Value multiplyFloats(ValueRange factors, int64_t row, Index k);
-  Value multiplyIntegers(ValueRange factors, int64_t row, Index k);
-  void addRun(Index k, Index column, bool isFixed, MutableArrayRef<Value> sums);
+  /// What follows the digits of a record, if those are integers: their unit,
+  /// what the codes' bias adds to a sum, and for shorts the record's row.
+  enum Field : uint8_t { Unit, Start, Row };
 
-  const Product &product;
+  bool isInteger() const {
+    return digits == Digits::Bytes || digits == Digits::Shorts;
+  }
+  Index getRecord(Index k, Index number) {
+    return records.getOffset(k / chunk, number * recordWords);
+  }
+  Value loadField(Index record, Field field) {
+    return b.load(records.buffer, record + (digitWords + field));
+  }
+
+  void storeDigits(Value elements, Index record);
+  Value storeFixed(Value inputs, Index k, Index number, Index row,
+                   Value *remainder);
+  Value storeRecords(Value inputs, Index k, Index row);
+  void cutRows(const Operand &lhs);
+
+  Value multiplyBytes(ValueRange factors, ValueRange inputs, Value sum);
+  Value multiply(ValueRange factors, ValueRange inputs, Value start);
+  void addChunk(ArrayRef<Factors> all, Index k);
+  void addShifts(ArrayRef<Factors> all, Index k);
+  void prefetchCodes(Index start, Index k);
+  void addTile(Strips &strips, Index column);
+
   KernelBuilder &b;
-  kernel::QuantizedOperand quantized;
+  kernel::MatmulOp op;
+  QuantizedOperand quantized;
+  Digits digits;
   Codebook codebook;
-  int64_t rowCount, lanes;
-  /// Set if the product is taken in fixed point.
-  std::optional<FixedPoint> entries;
-  /// The copied rows.
-  Matrix floats;
-  /// The same in fixed point, and the unit of each run. Runs that it does not
-  /// suit have a unit of zero, and `floatRuns` lists where they start.
-  Matrix integers, units, floatRuns;
+  int64_t lanes, tileColumns, chunk, digitWords, recordWords;
+  bool hasShifts;
+  Span rows;
+  /// A row of records for each chunk. With shorts, `counts` has its length.
+  Matrix records, counts;
+  /// For each run, the sum of each row's inputs, which the shifts multiply.
+  Matrix totals;
+  Matrix sums;
 };
 } // namespace
 
-FixedPoint FixedPoint::from(LoopBuilder &b, Value floats) {
-  // A lane sums 8 products in 32 bits. Adding 1.5 * 2^23 rounds to an integer.
-  constexpr double largest = (1 << 14) - 1, rounder = 3 << 22, tiny = 0x1p-110;
-  auto type = cast<VectorType>(floats.getType());
-  Type f32 = b.getF32Type();
-  Value peak = combineLanes(b, Combiner::Max, math::AbsFOp::create(b, floats));
-  peak = combine(b, Combiner::Max, peak, b.constant(f32, tiny));
-  Value factor = arith::DivFOp::create(b, b.constant(f32, largest), peak);
-  Value rounded = b.multiplyAdd(floats, b.spread(factor, type.getNumElements()),
-                                b.constant(type, rounder));
-  Value bits = arith::BitcastOp::create(b, type.clone(b.getI32Type()), rounded);
-  return {arith::TruncIOp::create(b, type.clone(b.getI16Type()), bits),
-          arith::MulFOp::create(b, peak, b.constant(f32, 1 / largest))};
+QuantizedProduct::QuantizedProduct(KernelBuilder &b, kernel::MatmulOp op,
+                                   const QuantizedOperand &quantized)
+    : b(b), op(op), quantized(quantized),
+      digits(chooseDigits(quantized, b.unit)),
+      codebook(b, quantized.decode, digits), lanes(b.unit.getLanes()),
+      tileColumns(std::max(2 * lanes, kInterleavedRows)),
+      chunk(std::clamp(factorsInChunk * countInLane(digits),
+                       quantized.encoding.getCodesPerWord(),
+                       quantized.runLength)),
+      digitWords(chunk / countInLane(digits)),
+      recordWords(digitWords + (isInteger() ? Row : 0) +
+                  (digits == Digits::Shorts)),
+      hasShifts(llvm::any_of(quantized.steps,
+                             llvm::IsaPred<arith::AddFOp, arith::SubFOp>)) {}
+
+//===----------------------------------------------------------------------===//
+// The rows
+//===----------------------------------------------------------------------===//
+
+void QuantizedProduct::storeDigits(Value elements, Index record) {
+  int64_t perWord = quantized.encoding.getCodesPerWord();
+  int64_t inLane = countInLane(digits);
+  auto order = llvm::map_to_vector(llvm::seq(chunk), [&](int64_t at) {
+    int64_t digit = at % perWord;
+    return (at - digit) +
+           (((digit / inLane) + (digit % inLane * perWord / inLane)) ^
+            quantized.encoding.highFirst);
+  });
+  elements = vector::ShuffleOp::create(b, elements, elements, order);
+  b.store(reinterpret(b, elements, b.getI32Type()), records.buffer, record,
+          {digitWords, {}});
 }
 
-/// Beside an outlier, or an infinity, the other elements lose their digits. Up
-/// to a quarter may round more coarsely than their own type does, since in any
-/// run some lie near zero.
-Value FixedPoint::isFaithful(LoopBuilder &b, Value floats,
-                             FloatType element) const {
-  auto type = cast<VectorType>(floats.getType());
-  int64_t length = type.getNumElements();
+/// Returns the sum of what the record stands for. `remainder`, if given, gets
+/// what the rounding has left out.
+Value QuantizedProduct::storeFixed(Value inputs, Index k, Index number,
+                                   Index row, Value *remainder) {
+  Type i32 = b.getI32Type();
+  bool isBytes = digits == Digits::Bytes;
+  FixedPoint fixed =
+      FixedPoint::from(b, inputs, isBytes ? INT8_MAX : (1 << 14) - 1);
+  Index record = getRecord(k, number);
+  storeDigits(arith::TruncIOp::create(
+                  b, getLaneType(b.getIntegerType(isBytes ? 8 : 16), chunk),
+                  fixed.integers),
+              record);
+  auto storeField = [&](Field field, Value value) {
+    b.store(value, records.buffer, record + (digitWords + field));
+  };
+  Value total = combineLanes(b, Combiner::Sum, fixed.integers);
+  Value unit = fixed.unit;
+  if (codebook.getUnit())
+    unit = arith::MulFOp::create(b, unit, codebook.getUnit());
+  storeField(Unit, arith::BitcastOp::create(b, i32, unit));
+  storeField(Start, applyConstant<arith::MulIOp>(
+                        b, total, -static_cast<double>(codebook.getBias())));
+  if (!isBytes)
+    storeField(Row, arith::IndexCastOp::create(b, i32, row));
+  if (remainder)
+    *remainder = b.multiplyAdd(
+        arith::SIToFPOp::create(b, inputs.getType(), fixed.integers),
+        b.spread(arith::NegFOp::create(b, fixed.unit), chunk), inputs);
+  return arith::MulFOp::create(
+      b, arith::SIToFPOp::create(b, b.getF32Type(), total), fixed.unit);
+}
+
+/// Beside an outlier, the other inputs lose their digits. Up to a quarter may
+/// round more coarsely than their own type does, since some always lie near
+/// zero.
+static Value isCoarse(LoopBuilder &b, Value inputs, Value errors,
+                      FloatType element) {
+  Type type = inputs.getType();
   double epsilon =
       std::ldexp(1, 1 - static_cast<int>(element.getFPMantissaWidth()));
-  Value error =
-      b.multiplyAdd(arith::SIToFPOp::create(b, type, integers),
-                    b.spread(unit, length), arith::NegFOp::create(b, floats));
-  Value allowed = arith::MulFOp::create(b, floats, b.constant(type, epsilon));
-  Value isCoarse = arith::CmpFOp::create(b, arith::CmpFPredicate::UGT,
-                                         math::AbsFOp::create(b, error),
-                                         math::AbsFOp::create(b, allowed));
+  Value allowed = applyConstant<arith::MulFOp>(b, inputs, epsilon);
+  Value isOff = arith::CmpFOp::create(b, arith::CmpFPredicate::OGT,
+                                      math::AbsFOp::create(b, errors),
+                                      math::AbsFOp::create(b, allowed));
   // Zeros are exact, and say nothing about the rest.
-  Value counts = arith::CmpFOp::create(b, arith::CmpFPredicate::UNE, floats,
+  Value counts = arith::CmpFOp::create(b, arith::CmpFPredicate::UNE, inputs,
                                        b.constant(type, 0));
   Value votes =
-      b.select(isCoarse, b.constant(type, 3),
+      b.select(isOff, b.constant(type, 3),
                b.select(counts, b.constant(type, -1), b.constant(type, 0)));
   Value total = combineLanes(b, Combiner::Sum, votes);
-  return arith::CmpFOp::create(b, arith::CmpFPredicate::OLE, total,
+  return arith::CmpFOp::create(b, arith::CmpFPredicate::OGT, total,
                                b.constant(total.getType(), 0));
 }
 
-FewRows::FewRows(const Product &product,
-                 const kernel::QuantizedOperand &quantized, int64_t rowCount)
-    : product(product), b(product.b), quantized(quantized),
-      codebook(b, b.getBuffers().lookup(this->quantized.decode.getCodebook())),
-      rowCount(rowCount), lanes(b.unit.getLanes()) {
-  // AVX2 decodes floats more slowly than memory supplies the codes. Integers of
-  // 15 bits keep up, and are still finer than the operands' own 16-bit floats.
-  if (codebook.shufflesBytes() && !quantized.element.isF32())
-    entries = FixedPoint::from(b, codebook.loadEntries());
-  Expr depth = product.rhs.getExtent(Operand::Axis::Rows);
-  Expr stride = roundUp(depth, 64) + 32;
-  floats = b.allocate(b.getF32Type(), rowCount, stride);
-  if (!entries)
-    return;
-  Expr runs = floorDiv(depth, quantized.runLength);
-  integers = b.allocate(b.getI16Type(), rowCount, stride);
-  units = b.allocate(b.getF32Type(), rowCount, runs);
-  floatRuns = b.allocate(b.getI64Type(), 1, runs);
+/// Returns the sum of what the records stand for.
+Value QuantizedProduct::storeRecords(Value inputs, Index k, Index row) {
+  if (digits == Digits::Bytes)
+    return storeFixed(inputs, k, row, row, /*remainder=*/nullptr);
+  if (!isInteger()) {
+    storeDigits(digits == Digits::Pairs ? b.convert(inputs, b.getBF16Type())
+                                        : inputs,
+                getRecord(k, row));
+    return combineLanes(b, Combiner::Sum, inputs);
+  }
+  // Where 15 bits are too few, the remainder gets a record of its own.
+  Value remainder;
+  Value total = storeFixed(inputs, k, row, row, &remainder);
+  return b.choose(
+      isCoarse(b, inputs, remainder, cast<FloatType>(quantized.element)),
+      [&]() -> Values {
+        Value count = b.load(counts.buffer, k / chunk);
+        b.store(applyConstant<arith::AddIOp>(b, count, 1), counts.buffer,
+                k / chunk);
+        return {b.add(total, storeFixed(remainder, k, b.index(b.toIndex(count)),
+                                        row, /*remainder=*/nullptr))};
+      },
+      [&] { return Values{total}; })[0];
 }
 
-/// Rows past the end repeat the last one.
-Value FewRows::loadRun(Index row, Index k) {
-  return b.load(product.lhs.buffer,
-                product.lhs.getOffset(row.min(product.rows - 1), k),
-                {quantized.runLength, {}});
-}
-
-void FewRows::storeRun(Value run, const Matrix &copy, Index row, Index k) {
-  SmallVector<int64_t> order =
-      codebook.getChunkOrder(quantized.runLength, copy.getElementType());
-  b.store(vector::ShuffleOp::create(b, run, run, order), copy.buffer,
-          copy.getOffset(row, k), {quantized.runLength, {}});
-}
-
-/// Copies a run of every row in fixed point, and returns whether that suits
-/// all.
-Value FewRows::fixRun(Index k) {
-  return b.loop(
-      b.upTo(rowCount), 1, b.constant(b.getI1Type(), -1),
-      [&](Index row, ValueRange suits) -> Values {
-        Value run = loadRun(row, k);
-        FixedPoint fixed = FixedPoint::from(b, run);
-        storeRun(fixed.integers, integers, row, k);
-        b.store(arith::MulFOp::create(b, fixed.unit, entries->unit),
-                units.buffer, units.getOffset(row, k / quantized.runLength));
-        return {arith::AndIOp::create(
-            b, suits[0],
-            fixed.isFaithful(b, run, cast<FloatType>(quantized.element)))};
-      })[0];
-}
-
-/// Returns the length of `floatRuns`.
-Index FewRows::copyRows() {
-  auto copyFloats = [&](Index k) {
-    b.loop(b.upTo(rowCount), 1, [&](Index row) {
-      storeRun(loadRun(row, k), floats, row, k);
-      if (entries)
-        b.store(b.constant(b.getF32Type(), 0), units.buffer,
-                units.getOffset(row, k / quantized.runLength));
+void QuantizedProduct::cutRows(const Operand &lhs) {
+  Span depth = b.upTo(op.getK());
+  if (counts.buffer)
+    b.loop(depth, chunk, [&](Index k) {
+      b.store(arith::IndexCastOp::create(b, b.getI32Type(), rows.size()),
+              counts.buffer, k / chunk);
     });
-  };
-  if (!entries) {
-    b.loop(product.depth, quantized.runLength, copyFloats);
-    return b.index(0);
-  }
-  auto copyRun = [&](Index k, ValueRange count) {
-    return b.choose(
-        fixRun(k), [&] { return Values(count); },
-        [&] {
-          copyFloats(k);
-          b.store(arith::IndexCastOp::create(b, b.getI64Type(), k),
-                  floatRuns.buffer, count[0]);
-          return Values{b.index(count[0]) + 1};
-        });
-  };
-  return b.index(b.loop(product.depth, quantized.runLength, Value(b.index(0)),
-                        copyRun)[0]);
-}
-
-Value FewRows::multiplyFloats(ValueRange factors, int64_t row, Index k) {
-  // A single row has no others to fill the wait for its last multiply-add.
-  Values sums(rowCount == 1 && factors.size() > 4 ? 2 : 1);
-  for (auto [at, factor] : llvm::enumerate(factors)) {
-    Value elements =
-        b.load(floats.buffer, floats.getOffset(b.index(row), k + at * lanes),
-               {lanes, {}});
-    Value &sum = sums[at % sums.size()];
-    sum = sum ? b.multiplyAdd(elements, factor, sum)
-              : arith::MulFOp::create(b, elements, factor);
-  }
-  return sums.size() == 1 ? sums[0] : b.add(sums[0], sums[1]);
-}
-
-Value FewRows::multiplyIntegers(ValueRange factors, int64_t row, Index k) {
-  Value sum;
-  for (auto [at, factor] : llvm::enumerate(factors)) {
-    Value elements = b.load(
-        integers.buffer, integers.getOffset(b.index(row), k + at * 2 * lanes),
-        {2 * lanes, {}});
-    Value pairs =
-        LLVM::CallIntrinsicOp::create(b, getLaneType(b.getI32Type(), lanes),
-                                      b.getStringAttr("llvm.x86.avx2.pmadd.wd"),
-                                      ValueRange{elements, factor})
-            .getResult(0);
-    sum = sum ? b.add(sum, pairs) : pairs;
-  }
-  Value unit = b.load(units.buffer,
-                      units.getOffset(b.index(row), k / quantized.runLength));
-  return arith::MulFOp::create(
-      b, arith::SIToFPOp::create(b, getLaneType(b.getF32Type(), lanes), sum),
-      b.spread(unit, lanes));
-}
-
-void FewRows::addRun(Index k, Index column, bool isFixed,
-                     MutableArrayRef<Value> sums) {
-  constexpr int64_t bytesAhead = 1024;
-  Evaluator evaluator = product.rhs.at(k, column);
-  Value scale = b.spread(evaluateScale(evaluator, quantized), lanes);
-  Value codes = b.getBuffers().lookup(quantized.decode.getBuffer());
-  Index offset = evaluator.getOffset(quantized.decode);
-  memref::PrefetchOp::create(b, codes, Value(offset / 2 + bytesAhead),
-                             /*isWrite=*/false, /*localityHint=*/3,
-                             /*isDataCache=*/true);
-  Values factors = codebook.decodeChunk(codes, offset, quantized.runLength,
-                                        isFixed ? entries->integers : Value());
-  for (auto [row, sum] : llvm::enumerate(sums))
-    sum = b.multiplyAdd(isFixed ? multiplyIntegers(factors, row, k)
-                                : multiplyFloats(factors, row, k),
-                        scale, sum);
-}
-
-/// Each stream works through its own share of the columns. A kernel that keeps
-/// up with memory needs more than one to use all of a core's bandwidth.
-void FewRows::emit() {
-  Index floatRunCount = copyRows();
-  bool keepsUp = rowCount == 1 && (entries || b.unit.bits > 256);
-  int64_t streams = keepsUp ? 2 : 1;
-  Span columns = product.columns;
-  Index share = columns.size().ceilDiv(streams);
-  b.loop(b.upTo(share), 1, [&](Index step) {
-    auto getColumn = [&](int64_t stream) {
-      return (columns.begin + share * stream + step).min(columns.end - 1);
-    };
-    Values sums(streams * rowCount,
-                b.constant(getLaneType(b.getF32Type(), lanes), 0));
-    auto addRuns = [&](Index k, bool isFixed, Values next) {
-      for (int64_t stream : llvm::seq(streams))
-        addRun(k, getColumn(stream), isFixed,
-               MutableArrayRef(next).slice(stream * rowCount, rowCount));
-      return next;
-    };
-    sums = b.loop(product.depth, quantized.runLength, sums,
-                  [&](Index k, ValueRange before) {
-                    return addRuns(k, entries.has_value(), before);
-                  });
-    if (entries)
-      sums = b.loop(b.upTo(floatRunCount), 1, sums,
-                    [&](Index at, ValueRange before) {
-                      Value k = b.toIndex(b.load(floatRuns.buffer, at));
-                      return addRuns(b.index(k), /*isFixed=*/false, before);
-                    });
-    for (auto [at, sum] : llvm::enumerate(sums))
-      b.store(
-          combineLanes(b, Combiner::Sum, sum), product.result.buffer,
-          product.result.getOffset(b.index(at % rowCount),
-                                   getColumn(at / rowCount) - columns.begin));
+  b.loop(b.upTo(rows.size()), 1, [&](Index row) {
+    b.loop(depth, quantized.runLength, [&](Index first) {
+      auto cutChunk = [&](Index inRun, ValueRange before) -> Values {
+        Index k = first + inRun;
+        Value inputs = lhs.evaluate(rows.begin + row, k, Operand::Axis::Columns,
+                                    {chunk, {}});
+        return {b.add(before[0], storeRecords(inputs, k, row))};
+      };
+      Value total = b.loop(b.upTo(quantized.runLength), chunk,
+                           b.constant(b.getF32Type(), -0.0), cutChunk)[0];
+      if (hasShifts)
+        b.store(total, totals.buffer,
+                totals.getOffset(first / quantized.runLength, row));
+    });
   });
 }
 
-void Product::emitQuantized(const kernel::QuantizedOperand &quantized,
-                            int64_t rowCapacity) const {
-  FewRows(*this, quantized, rowCapacity).emit();
+//===----------------------------------------------------------------------===//
+// The products
+//===----------------------------------------------------------------------===//
+
+static Value addShortProducts(KernelBuilder &b, Value lhs, Value rhs,
+                              Value sum) {
+  lhs = reinterpret(b, lhs, b.getI16Type());
+  rhs = reinterpret(b, rhs, b.getI16Type());
+  if (b.unit.addsProducts)
+    return callX86(b, "avx512.vpdpwssd." + Twine(b.unit.bits), sum.getType(),
+                   {sum, lhs, rhs});
+  return b.add(
+      sum,
+      callX86(b, b.unit.bits > 256 ? "avx512.pmaddw.d.512" : "avx2.pmadd.wd",
+              sum.getType(), {lhs, rhs}));
 }
 
-//===----------------------------------------------------------------------===//
-// Many rows
-//===----------------------------------------------------------------------===//
-
-/// Returns four registers, with a word of each lane's column in each.
-static Values loadWords(KernelBuilder &b, Value codes, ArrayRef<Index> bytes) {
-  constexpr int64_t side = 4;
-  Values vectors;
-  for (size_t first = 0; first < side; ++first) {
-    Values pieces;
-    for (size_t lane = first; lane < bytes.size(); lane += side)
-      pieces.push_back(vector::BitCastOp::create(
-          b, VectorType::get(side, b.getI32Type()),
-          b.load(codes, bytes[lane], {4 * side, {}})));
-    vectors.push_back(concatenate(b, pieces));
+/// Without VNNI, products collect in 16 bits for as long as they are sure to
+/// fit. Whole bytes would not, so those are multiplied a half at a time.
+Value QuantizedProduct::multiplyBytes(ValueRange factors, ValueRange inputs,
+                                      Value sum) {
+  Type i8 = b.getI8Type(), shorts = getLaneType(b.getI16Type(), 2 * lanes);
+  if (b.unit.addsProducts) {
+    for (auto [factor, input] : llvm::zip_equal(factors, inputs))
+      sum =
+          callX86(b, "avx512.vpdpbusd." + Twine(b.unit.bits), sum.getType(),
+                  {sum, reinterpret(b, factor, i8), reinterpret(b, input, i8)});
+    return sum;
   }
-  return transposeSquares(b, vectors);
+  bool isHalved = codebook.getWidth() == 8;
+  int64_t width = isHalved ? 4 : codebook.getWidth();
+  size_t fitting = INT16_MAX / (2 * INT8_MAX * ((1 << width) - 1));
+  for (int shift = 0; shift < codebook.getWidth(); shift += width) {
+    Value part;
+    for (auto [at, whole, input] : llvm::enumerate(factors, inputs)) {
+      Value factor = reinterpret(b, whole, b.getI32Type());
+      if (isHalved)
+        factor = applyConstant<arith::AndIOp>(
+            b, applyConstant<arith::ShRUIOp>(b, factor, shift), 0x0F0F0F0F);
+      Value pairs = callX86(
+          b, b.unit.bits > 256 ? "avx512.pmaddubs.w.512" : "avx2.pmadd.ub.sw",
+          shorts, {reinterpret(b, factor, i8), reinterpret(b, input, i8)});
+      part = part ? b.add(part, pairs) : pairs;
+      if ((at + 1) % fitting == 0 || at + 1 == factors.size())
+        sum = addShortProducts(b, std::exchange(part, nullptr),
+                               b.constant(shorts, 1 << shift), sum);
+    }
+  }
+  return sum;
 }
 
-/// Columns past the end repeat the last one.
-void Product::packQuantized(kernel::QuantizedOperand quantized, Span own,
-                            const Matrix &panel) const {
-  constexpr int64_t chunk = kernel::QuantizedOperand::kShortestRun;
-  int64_t lanes = b.unit.getLanes();
-  Type type = getLaneType(b.getF32Type(), lanes);
-  Value codes = b.getBuffers().lookup(quantized.decode.getBuffer());
-  Codebook codebook(b, b.getBuffers().lookup(quantized.decode.getCodebook()));
+/// Returns floats. An integer sum begins with `start`.
+Value QuantizedProduct::multiply(ValueRange factors, ValueRange inputs,
+                                 Value start) {
+  Type f32 = b.getF32Type(), floats = getLaneType(f32, lanes);
+  if (digits == Digits::Bytes)
+    return arith::SIToFPOp::create(b, floats,
+                                   multiplyBytes(factors, inputs, start));
+  Value sum = isInteger() ? start : b.constant(floats, -0.0);
+  for (auto [factor, input] : llvm::zip_equal(factors, inputs)) {
+    if (digits == Digits::Shorts)
+      sum = addShortProducts(b, factor, input, sum);
+    else if (digits == Digits::Pairs)
+      sum = addPairProducts(b, reinterpret(b, factor, f32),
+                            reinterpret(b, input, f32), sum);
+    else
+      sum = b.multiplyAdd(factor, reinterpret(b, input, f32), sum);
+  }
+  return isInteger() ? arith::SIToFPOp::create(b, floats, sum) : sum;
+}
 
-  auto packRun = [&](Index strip, Index k) {
-    Values scales;
-    SmallVector<Index> starts;
-    for (int64_t lane : llvm::seq(lanes)) {
-      Evaluator evaluator =
-          rhs.at(k, (own.begin + strip + lane).min(own.end - 1));
-      scales.push_back(evaluateScale(evaluator, quantized));
-      starts.push_back(evaluator.getOffset(quantized.decode) / 2);
+void QuantizedProduct::addChunk(ArrayRef<Factors> all, Index k) {
+  bool addsShifts = hasShifts && chunk == quantized.runLength && !counts.buffer;
+  Index count = counts.buffer
+                    ? b.index(b.toIndex(b.load(counts.buffer, k / chunk)))
+                    : rows.size();
+  b.loop(b.upTo(count), 1, [&](Index number) {
+    Index record = getRecord(k, number);
+    Index row =
+        counts.buffer ? b.index(b.toIndex(loadField(record, Row))) : number;
+    Values inputs = llvm::map_to_vector(llvm::seq(digitWords), [&](int64_t at) {
+      return b.spread(b.load(records.buffer, record + at), lanes);
+    });
+    Value unit, start, total;
+    if (isInteger()) {
+      unit = reinterpret(b, b.spread(loadField(record, Unit), lanes),
+                         b.getF32Type());
+      start = codebook.getBias() ? loadField(record, Start)
+                                 : b.constant(b.getI32Type(), 0);
+      start = b.spread(start, lanes);
     }
-    Value scale = vector::FromElementsOp::create(b, type, scales);
+    if (addsShifts)
+      total = b.spread(b.load(totals.buffer, totals.getOffset(k / chunk, row)),
+                       lanes);
+    for (const Factors &factors : all) {
+      Value product = multiply(factors.registers, inputs, start);
+      Value scale = factors.affine.scale;
+      if (unit)
+        scale = scale ? arith::MulFOp::create(b, scale, unit) : unit;
+      Index offset = sums.getOffset(row, b.index(factors.column));
+      Value sum = b.load(sums.buffer, offset, {lanes, {}});
+      if (addsShifts)
+        sum = b.multiplyAdd(factors.affine.shift, total, sum);
+      b.store(scale ? b.multiplyAdd(product, scale, sum) : b.add(product, sum),
+              sums.buffer, offset, {lanes, {}});
+    }
+  });
+}
+
+void QuantizedProduct::addShifts(ArrayRef<Factors> all, Index k) {
+  b.loop(b.upTo(rows.size()), 1, [&](Index row) {
+    Value total =
+        b.load(totals.buffer, totals.getOffset(k / quantized.runLength, row));
+    for (const Factors &factors : all) {
+      Index offset = sums.getOffset(row, b.index(factors.column));
+      b.store(b.multiplyAdd(factors.affine.shift, b.spread(total, lanes),
+                            b.load(sums.buffer, offset, {lanes, {}})),
+              sums.buffer, offset, {lanes, {}});
+    }
+  });
+}
+
+/// Asks for as many codes as a chunk of the tile at `start` has. Interleaved
+/// columns are streams, which run on into the next tile. Row-major ones are
+/// read out of order, so there it is all of the next tile that is fetched.
+void QuantizedProduct::prefetchCodes(Index start, Index k) {
+  constexpr int64_t bytesAhead = 8 << 10;
+  const Encoding &encoding = quantized.encoding;
+  int64_t perByte = encoding.getCodesPerByte();
+  int64_t columns = quantized.columnStride ? tileColumns : kInterleavedRows;
+  int64_t streams = tileColumns / columns;
+  Index length = b.size(op.getK()) * columns;
+  Index ahead =
+      k * columns + (quantized.columnStride
+                         ? length
+                         : length.min(bytesAhead * perByte / streams));
+  if (streams > 1)
+    ahead = b.index(
+        b.select(ahead.isLess(length), ahead, ahead + length * (streams - 1)));
+  auto prefetch = [&](Value plane, int64_t codesInByte) {
+    for (int64_t stream : llvm::seq(streams)) {
+      Index first = (start + ahead + length * stream) / codesInByte;
+      for (int64_t at = 0; at < chunk * columns / codesInByte; at += lineBytes)
+        memref::PrefetchOp::create(b, b.getBuffers().lookup(plane),
+                                   Value(first + at), /*isWrite=*/false,
+                                   /*localityHint=*/3, /*isDataCache=*/true);
+    }
+  };
+  prefetch(quantized.decode.getBuffer(), perByte);
+  if (Value high = quantized.decode.getHigh())
+    prefetch(high, 8 / encoding.getHighBits());
+}
+
+void QuantizedProduct::addTile(Strips &strips, Index column) {
+  // The words of a block, once transposed, stay in the first-level cache.
+  constexpr int64_t blockWords = 64;
+  int64_t perWord = quantized.encoding.getCodesPerWord();
+  Span depth = b.upTo(op.getK());
+  SmallVector<Strip> own;
+  for (int64_t first = 0; first < tileColumns; first += lanes)
+    own.push_back(strips.open(column + first, depth, op.getK(), lanes));
+  Index start = strips.locate(column);
+  size_t together = b.unit.registers / (2 * factorsInChunk);
+
+  auto addRun = [&](Index first) {
+    strips.prefetchTerms(column + tileColumns, tileColumns, first);
+    SmallVector<Factors> all;
+    for (auto [at, strip] : llvm::enumerate(own))
+      all.push_back({{},
+                     quantized.compose(b, strips.loadTerms(strip, first)),
+                     static_cast<int64_t>(at) * lanes});
     b.loop(b.upTo(quantized.runLength), chunk, [&](Index inRun) {
-      SmallVector<Index> bytes = llvm::map_to_vector(
-          starts, [&](Index start) { return start + inRun / 2; });
-      Index row = k - depth.begin + inRun;
-      for (Value words : loadWords(b, codes, bytes)) {
-        for (Value entry : codebook.decodeWords(words)) {
-          Value element = b.convert(arith::MulFOp::create(b, entry, scale),
-                                    quantized.element);
-          b.store(b.convert(element, b.getF32Type()), panel.buffer,
-                  panel.getOffset(row, strip), {lanes, {}});
-          row = row + 1;
-        }
+      Index k = first + inRun;
+      prefetchCodes(start, k);
+      for (auto [at, strip] : llvm::enumerate(own)) {
+        for (Word word : strips.loadWords(strip, k, chunk / perWord))
+          all[at].registers.append(codebook.decode(word));
+        if ((at + 1) % together == 0)
+          addChunk(ArrayRef(all).slice(at + 1 - together, together), k);
       }
     });
+    if (hasShifts && (chunk < quantized.runLength || counts.buffer))
+      addShifts(all, first);
   };
-  b.loop(b.upTo(panel.stride), lanes, [&](Index strip) {
-    b.loop(depth, quantized.runLength, [&](Index k) { packRun(strip, k); });
+  auto addBlock = [&](Span block) {
+    for (Strip &strip : own)
+      strips.fetch(strip, block, blockWords * perWord);
+    b.loop(block, quantized.runLength, addRun);
+  };
+  fillWithZeros(b, sums, rows.size(), b.index(tileColumns), lanes);
+  if (!quantized.columnStride)
+    return addBlock(depth);
+  b.loop(depth, blockWords * perWord, [&](Index first) {
+    addBlock(depth.slice(first, blockWords * perWord));
   });
+}
+
+void QuantizedProduct::emit() {
+  // A block's records stay in the second-level cache.
+  constexpr int64_t blockWords = 96 << 10, leastRows = 16, mostRows = 64;
+  bool isLeft = isOnTheLeft(quantized);
+  Expr m = isLeft ? op.getN() : op.getM(), n = isLeft ? op.getM() : op.getN();
+  Expr chunks = floorDiv(op.getK(), chunk);
+  int64_t rowLimit =
+      std::clamp(blockWords / recordWords /
+                     std::max<int64_t>(estimateExtent(b, chunks), 1),
+                 leastRows, mostRows);
+  int64_t rowCapacity = b.getCapacity(m, rowLimit);
+  Expr blocks = b.bounds.simplify(ceilDiv(m, rowLimit));
+  int64_t perRow = recordWords * (digits == Digits::Shorts ? 2 : 1);
+  records = b.allocate(b.getI32Type(), chunks, rowCapacity * perRow);
+  if (digits == Digits::Shorts)
+    counts = b.allocate(b.getI32Type(), 1, chunks);
+  if (hasShifts)
+    totals = b.allocate(b.getF32Type(),
+                        floorDiv(op.getK(), quantized.runLength), rowCapacity);
+  sums = b.allocate(b.getF32Type(), rowCapacity, tileColumns);
+
+  auto emitGroup = [&](ArrayRef<Index> indices, Span tiles) {
+    Index step = b.size(ceilDiv(m, max(blocks, 1)));
+    rows =
+        b.bounds.isAtMost(m, rowLimit)
+            ? b.upTo(m)
+            : Span{indices[1] * step, ((indices[1] + 1) * step).min(b.size(m))};
+    records.stride = rows.size() * perRow;
+    totals.stride = rows.size();
+    cutRows({b, isLeft ? op.getRhs() : op.getLhs(), indices[0], isLeft});
+    Strips strips(b,
+                  {b, isLeft ? op.getLhs() : op.getRhs(), indices[0], isLeft},
+                  quantized);
+    b.loop(tiles, 1, [&](Index tile) {
+      Span columns = b.upTo(n).slice(tile * tileColumns, tileColumns);
+      addTile(strips, columns.begin);
+      Operand(b, op.getEpilogue(), indices[0], isLeft)
+          .consume(rows, columns, sums);
+    });
+  };
+  // A task must repay its cutting of the rows.
+  constexpr int64_t leastColumns = 96;
+  b.forEachGroup({op.getBatch(), blocks, ceilDiv(n, tileColumns)},
+                 leastColumns / tileColumns, INT32_MAX, emitGroup);
+}
+
+bool host::lowerQuantizedMatmul(KernelBuilder &b, kernel::MatmulOp op) {
+  std::optional<QuantizedOperand> quantized = matchEither(op);
+  if (quantized)
+    QuantizedProduct(b, op, *quantized).emit();
+  return quantized.has_value();
 }

@@ -21,6 +21,18 @@ constexpr int64_t maxFewRows = 4;
 /// The extent on which that depends, if the variant is worth having.
 std::optional<Expr> getFewRowsExtent(kernel::MatmulOp op);
 
+/// The rows of a product, and how many of them count as few.
+struct FewRows {
+  Expr extent;
+  int64_t most = maxFewRows;
+};
+
+/// For a product with a quantised operand: the rows that the next function
+/// should take. That one returns false, and emits nothing, for any other.
+std::optional<FewRows> getQuantizedRows(kernel::MatmulOp op,
+                                        const VectorUnit &unit);
+bool lowerQuantizedMatmul(KernelBuilder &b, kernel::MatmulOp op);
+
 Value lowerUniform(KernelBuilder &b, kernel::UniformOp op);
 void lowerMap(KernelBuilder &b, kernel::MapOp op);
 void lowerRows(KernelBuilder &b, kernel::RowsOp op);

@@ -128,6 +128,8 @@ Value ElementEmitter::load(Scope &scope, Value tensor, ArrayRef<Expr> index,
   Value value = kernel::LoadOp::create(scope.builder, root->getLoc(),
                                        getStoredType(element), buffer, offset,
                                        operands, mask);
+  if (!element.isInteger(1))
+    return value;
   return ScalarBuilder(scope.builder, root->getLoc())
       .cast(value, value.getType(), element);
 }
@@ -155,8 +157,9 @@ Expr ElementEmitter::addIndex(Scope &scope, Value integer) {
 void ElementEmitter::store(Scope &scope, Value result, Value element,
                            ArrayRef<Expr> index, Value mask, bool accumulate) {
   Type type = getElementTypeOrSelf(result);
-  element = ScalarBuilder(scope.builder, root->getLoc())
-                .cast(element, type, getStoredType(type));
+  if (type.isInteger(1))
+    element = ScalarBuilder(scope.builder, root->getLoc())
+                  .cast(element, type, getStoredType(type));
   auto [offset, operands] =
       bindVariables(space.linearize(index, getSizes(result)), mask != nullptr);
   kernel::StoreOp::create(scope.builder, root->getLoc(), element,
@@ -271,23 +274,6 @@ Value ElementEmitter::emit(Scope &scope, Value tensor,
   return builder.createOrFold<arith::SelectOp>(loc, exists, element, otherwise);
 }
 
-Value ElementEmitter::emitEntry(Scope &scope, Location loc, Value codes,
-                                unsigned bits, const Expr &position,
-                                Value codebook, Value mask) {
-  OpBuilder &builder = scope.builder;
-  if (bits == 8) {
-    Value code =
-        load(scope, codes, space.delinearize(position, getSizes(codes)), mask);
-    variables.push_back(arith::IndexCastUIOp::create(
-        builder, loc, builder.getIndexType(), code));
-    return load(scope, codebook, space.addData(), {});
-  }
-  Value buffer = getBuffer(codes);
-  auto [offset, operands] = bindVariables(position, mask != nullptr);
-  return kernel::DecodeOp::create(builder, loc, builder.getF32Type(), buffer,
-                                  offset, operands, getBuffer(codebook), mask);
-}
-
 /// The emitter, as one op sees it at one point of its loops.
 class ElementEmitter::Builder final : public ElementBuilder {
 public:
@@ -328,9 +314,17 @@ public:
     return emitter.emit(scope, source, at, isValid);
   }
 
-  Value readDecoded(Value codes, unsigned bits, const Expr &position,
-                    Value codebook) override {
-    return emitter.emitEntry(scope, loc, codes, bits, position, codebook, mask);
+  Value readEntry(const Codes &codes, const Expr &position) override {
+    auto getBuffer = [&](Value tensor) {
+      return tensor ? emitter.getBuffer(tensor) : tensor;
+    };
+    Value low = getBuffer(codes.low);
+    Value high = getBuffer(codes.high);
+    Value table = getBuffer(codes.table);
+    auto [offset, operands] = emitter.bindVariables(position, mask != nullptr);
+    return kernel::DecodeOp::create(builder, loc, builder.getF32Type(), low,
+                                    offset, operands, high, table, mask,
+                                    codes.encoding, codes.interleave);
   }
 
   void reportIf(Value condition, const Twine &problem) override {

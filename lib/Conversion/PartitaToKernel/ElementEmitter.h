@@ -82,8 +82,6 @@ private:
   Value load(Scope &scope, Value tensor, ArrayRef<Expr> index, Value mask);
   Value getBuffer(Value tensor);
   Value getResultBuffer(Value result);
-  Value emitEntry(Scope &scope, Location loc, Value codes, unsigned bits,
-                  const Expr &position, Value codebook, Value mask);
   Value emitReduction(Operation *op, const Reduction &reduction,
                       ArrayRef<Expr> index);
   Value emitUniform(Scope &user, Value tensor);

@@ -17,6 +17,7 @@
 #include "Conversion/PartitaToKernel/RootInterface.h"
 #include "Dialect/Schedule/IR/Schedule.h"
 #include "Transforms/IndexChecks.h"
+#include "partita/Dialect/Partita/IR/DecodeOps.h"
 #include "partita/Dialect/Partita/IR/IndexSpace.h"
 #include "partita/Dialect/Partita/IR/Verification.h"
 #include "partita/Support/Remarks.h"
@@ -107,15 +108,6 @@ private:
 static bool keepsElementCount(Operation *op) {
   return product(getSizes(op->getOperand(0))) ==
          product(getSizes(op->getResult(0)));
-}
-
-/// Whether `value` shows quantised codes, and so must never be written out.
-static bool isDecoded(Value value) {
-  Operation *op = value.getDefiningOp();
-  while (op && op->getNumOperands() == 1 &&
-         (op->hasTrait<MovesElements>() || isa<CastOp>(op)))
-    op = op->getOperand(0).getDefiningOp();
-  return isa_and_present<DequantizeOp>(op);
 }
 
 static size_t countDivisions(const Index &index) {
@@ -265,7 +257,7 @@ bool Planner::tryJoin(Operation *op, MutableArrayRef<Read> own) {
   Value result = op->getResult(0);
   ElementCost cost = getElementCost(op);
   if ((op->getNumOperands() == 0 && cost != ElementCost::Costly) ||
-      isDecoded(result))
+      findDecoding(result))
     return true;
   for (const Read &read : own) {
     if (read.kernel->size >= kMaxOpsInKernel)

@@ -28,7 +28,8 @@ kernel.func @halves(%x: memref<?xbf16>, %codes: memref<?xi8>, %book: memref<?xf3
     %unit = kernel.load %large[%at] : memref<?xf32>
     %factor = kernel.load %factors[%n floordiv 4] : memref<?xf32>
     %scale = arith.mulf %unit, %factor : f32
-    %entry = kernel.decode %codes[4096 * %n + %k] in %book : memref<?xi8>, memref<?xf32>
+    %entry = kernel.decode %codes[4096 * %n + %k] table (%book : memref<?xf32>)
+        as <table 4, high_first> : memref<?xi8>
     %wide = arith.mulf %entry, %scale : f32
     %w = arith.truncf %wide : f32 to bf16
     kernel.yield %w : bf16
@@ -50,7 +51,8 @@ kernel.func @transposed(%x: memref<?xf16>, %codes: memref<?xi8>, %book: memref<?
     kernel.yield %a : f16
   } rhs(%b, %k, %n) {
     %scale = kernel.load %scales[64 * %k + %n floordiv 64] : memref<?xf32>
-    %entry = kernel.decode %codes[4096 * %k + %n] in %book : memref<?xi8>, memref<?xf32>
+    %entry = kernel.decode %codes[4096 * %k + %n] table (%book : memref<?xf32>)
+        as <table 4, high_first> : memref<?xi8>
     %wide = arith.mulf %entry, %scale : f32
     %w = arith.truncf %wide : f32 to f16
     kernel.yield %w : f16

@@ -26,7 +26,8 @@ kernel.func @product(%x: memref<?xf32>, %codes: memref<?xi8>, %book: memref<?xf3
     kernel.yield %a : f32
   } rhs(%b, %k, %n) {
     %scale = kernel.load %scales[8 * %n + %k floordiv 64] : memref<?xf32>
-    %entry = kernel.decode %codes[512 * %n + %k] in %book : memref<?xi8>, memref<?xf32>
+    %entry = kernel.decode %codes[512 * %n + %k] table (%book : memref<?xf32>)
+        as <table 4, high_first> : memref<?xi8>
     %w = arith.mulf %entry, %scale : f32
     kernel.yield %w : f32
   } epilogue(%b, %m, %n, %sum: f32) {

@@ -17,10 +17,10 @@ func.func @recurrence(%x: tensor<4xf32>, %start: tensor<f32>) -> tensor<f32> {
 
 // -----
 
-func.func @narrow_floats(%x: tensor<4xf32>) -> tensor<4xf8E5M2> {
-  // expected-error @below {{cannot be compiled: the type 'tensor<4xf8E5M2>' is not supported}}
-  %0 = arith.truncf %x : tensor<4xf32> to tensor<4xf8E5M2>
-  return %0 : tensor<4xf8E5M2>
+func.func @narrow_floats(%x: tensor<4xf32>) -> tensor<4xf8E3M4> {
+  // expected-error @below {{cannot be compiled: the type 'tensor<4xf8E3M4>' is not supported}}
+  %0 = arith.truncf %x : tensor<4xf32> to tensor<4xf8E3M4>
+  return %0 : tensor<4xf8E3M4>
 }
 
 // -----

@@ -11,6 +11,7 @@
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/SymbolTable.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "partita/Dialect/Partita/IR/Encoding.h"
 #include "partita/Dialect/Partita/IR/PartitaAttrs.h"
 
 #include "Dialect/Kernel/IR/KernelDialect.h.inc"

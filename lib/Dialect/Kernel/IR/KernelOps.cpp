@@ -374,7 +374,22 @@ LogicalResult IndexOp::verify() { return verifyIndexed(*this); }
 
 LogicalResult LoadOp::verify() { return verifyIndexed(*this); }
 
-LogicalResult DecodeOp::verify() { return verifyIndexed(*this); }
+LogicalResult DecodeOp::verify() {
+  return failure(failed(verifyCodes(*this, getCodes())) ||
+                 failed(verifyIndexed(*this)));
+}
+
+Expr DecodeOp::getHighExpr() {
+  Encoding encoding = getEncoding();
+  int64_t perByte = encoding.getCodesPerByte();
+  int64_t served = encoding.getWordsPerHighWord();
+  int64_t perTurn =
+      encoding.getCodesPerWord() * (getInterleave() ? kInterleavedRows : 1);
+  Expr at = getExpr(), turn = floorDiv(at, perTurn);
+  return floorDiv(turn, served) * (served * perTurn) +
+         floorDiv(mod(at, perTurn), perByte) * (served * perByte) +
+         mod(turn, served) * perByte + mod(at, perByte);
+}
 
 LogicalResult StoreOp::verify() {
   if (getAccumulate() && getValue().getType().getIntOrFloatBitWidth() < 32)

@@ -9,6 +9,7 @@
 #define PARTITA_LIB_DIALECT_KERNEL_IR_KERNELOPS_TD
 
 include "Dialect/Kernel/IR/KernelBase.td"
+include "partita/Dialect/Partita/IR/Encoding.td"
 
 def Kernel_FuncOp : Kernel_Op<"func",
     [IsolatedFromAbove, NoTerminator, SingleBlock, Symbol]> {
@@ -355,25 +356,41 @@ def Kernel_LoadOp : Kernel_IndexedOp<"load", [AttrSizedOperandSegments,
   }];
 }
 
+def Kernel_Bytes : MemRefRankOf<[I8], [1]>;
+
 def Kernel_DecodeOp : Kernel_IndexedOp<"decode", [AttrSizedOperandSegments]> {
-  let summary = "Reads a 4-bit code, and gives its entry in a codebook of 16";
+  let summary = "Reads a code, and gives its entry less the bias";
   let description = [{
-    The subscript counts codes, of which the even one is in the high half of its
-    byte. If masked off, the op reads no code and gives any entry.
+    The subscript counts codes, which are stored as for `partita.decode`.
+    `interleave` is the bytes of a row's turn. If masked off, the op reads no
+    code and gives any entry.
 
     ```mlir
-    %entry = kernel.decode %codes[64 * %n + %k] in %codebook
-        : memref<?xi8>, memref<?xf32>
+    %entry = kernel.decode %codes[64 * %n + %k] table (%book : memref<?xf32>)
+        as <table 4> : memref<?xi8>
     ```
   }];
-  let arguments = (ins Arg<MemRefRankOf<[I8], [1]>, "", [MemRead]>:$buffer,
+  let arguments = (ins Arg<Kernel_Bytes, "", [MemRead]>:$buffer,
                        Partita_ExprAttr:$expr, Variadic<Index>:$indices,
-                       Arg<MemRefRankOf<[F32], [1]>, "", [MemRead]>:$codebook,
-                       Optional<I1>:$mask);
+                       Arg<Optional<Kernel_Bytes>, "", [MemRead]>:$high,
+                       Arg<Optional<MemRefRankOf<[I8, F32], [1]>>, "",
+                           [MemRead]>:$table,
+                       Optional<I1>:$mask, Partita_Encoding:$encoding,
+                       DefaultValuedAttr<I64Attr, "0">:$interleave);
   let results = (outs F32:$result);
   let assemblyFormat = [{
-    $buffer `` custom<Subscript>($expr, $indices) `in` $codebook (`if` $mask^)?
-    attr-dict `:` type($buffer) `,` type($codebook)
+    $buffer `` custom<Subscript>($expr, $indices)
+    (`high` ` ` `(` $high^ `:` type($high) `)`)?
+    (`table` ` ` `(` $table^ `:` type($table) `)`)? `as` custom<Encoding>($encoding)
+    (`interleave` $interleave^)? (`if` $mask^)? attr-dict `:` type($buffer)
+  }];
+  let extraClassDeclaration = [{
+    Codes getCodes() {
+      return {getEncoding(), getBuffer(), getHigh(), getTable(),
+              static_cast<int64_t>(getInterleave())};
+    }
+    /// The subscript of the code's high bits, in fields of their size.
+    Expr getHighExpr();
   }];
 }
 

@@ -2,9 +2,11 @@ add_partita_library(PartitaDialect
   Affine.cpp
   AttentionOps.cpp
   Causality.cpp
+  DecodeOps.cpp
   Directives.cpp
   ElementBuilder.cpp
   ElementwiseOps.cpp
+  Encoding.cpp
   GeluOps.cpp
   GroupedOps.cpp
   IndexOps.cpp

@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "partita/Dialect/Partita/IR/DecodeOps.h"
 #include "partita/Dialect/Partita/IR/Partita.h"
 
 #include "Dialect/Partita/IR/Scratch.h"
@@ -13,9 +14,9 @@
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "partita/Dialect/Partita/IR/PagedOps.h"
-#include "partita/Dialect/Partita/IR/SlotOps.h"
 #include "partita/Dialect/Partita/IR/SamplingOps.h"
 #include "partita/Dialect/Partita/IR/SequenceOps.h"
+#include "partita/Dialect/Partita/IR/SlotOps.h"
 #include "partita/Dialect/Place/IR/Place.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -71,6 +72,7 @@ void PartitaDialect::initialize() {
   addReductionOps();
   addLayerOps();
   addQuantizedOps();
+  addDecodeOps(*this);
   addSortOps();
   addSlotOps(*this);
   addGroupedOps();

@@ -74,9 +74,10 @@ Value DequantizeOp::buildElement(ElementBuilder &b) {
   Index block = space.delinearize(floorDiv(position, getBlockAttr().getInt()),
                                   getSizes(getScales()));
   Value scale = b.widen(b.readAt(getScales(), block));
+  Encoding encoding{Encoding::Kind::Table, 8 / getCodesPerByte()};
+  encoding.highFirst = encoding.bits == 4;
   Value entry =
-      b.readDecoded(getCodes(), 8 / getCodesPerByte(), position, getCodebook());
-  // Nothing folds, since the fast kernels look for this product.
+      b.readEntry({encoding, getCodes(), nullptr, getCodebook()}, position);
   Value element = arith::MulFOp::create(builder, getLoc(), entry, scale);
   if (getOffset())
     element = arith::AddFOp::create(builder, getLoc(), element,

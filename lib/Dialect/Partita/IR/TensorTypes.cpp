@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Support/Saturating.h"
+#include "partita/Dialect/Partita/IR/Encoding.h"
 #include "partita/Dialect/Partita/IR/Partita.h"
 
 using namespace mlir;
@@ -81,7 +82,7 @@ RankedTensorType partita::withSizes(Type like, ArrayRef<Expr> sizes,
 
 bool partita::isElementType(Type type) {
   if (!type.isSignlessInteger())
-    return type.isUnsignedInteger(8) ||
+    return type.isUnsignedInteger(8) || isFloat8(type) ||
            isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(type);
   return llvm::is_contained({1U, 8U, 16U, 32U, 64U},
                             type.getIntOrFloatBitWidth());
@@ -101,7 +102,7 @@ Type partita::getAccumulatorType(Type element) {
 }
 
 Type partita::getScalarType(Type element) {
-  if (!element.isUnsignedInteger())
+  if (!element.isUnsignedInteger() && !isFloat8(element))
     return element;
   return IntegerType::get(element.getContext(),
                           element.getIntOrFloatBitWidth());

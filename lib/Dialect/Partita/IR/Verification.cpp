@@ -9,10 +9,18 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "partita/Dialect/Partita/IR/Encoding.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::partita;
+
+static bool computesWithElements(Operation *op) {
+  auto scatter = dyn_cast<ScatterOp>(op);
+  return (scatter && scatter.getAccumulate()) ||
+         isa<ArgsortOp, CompareOp, IotaOp, MaxOp, MinOp, ReduceOp, SizeOp,
+             SortOp, StructuredOp, TopKOp>(op);
+}
 
 LogicalResult partita::verifyTensorOp(Operation *op) {
   SmallVector<Type> types(op->getOperandTypes());
@@ -21,6 +29,12 @@ LogicalResult partita::verifyTensorOp(Operation *op) {
     if (failed(verifyTensorType(cast<RankedTensorType>(type),
                                 [&] { return op->emitOpError(); })))
       return failure();
+  if (llvm::any_of(
+          types,
+          [](Type type) { return isFloat8(getElementTypeOrSelf(type)); }) &&
+      computesWithElements(op))
+    return op->emitOpError("cannot compute with floats of 8 bits; cast them "
+                           "first");
   return place::verifySameMesh(op);
 }
 

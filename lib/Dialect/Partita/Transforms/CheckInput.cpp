@@ -43,7 +43,9 @@ static LogicalResult checkSignature(func::FuncOp func) {
     if (!tensor || !isElementType(tensor.getElementType()))
       return func.emitOpError()
              << "has " << type << " in its signature, which takes only ranked "
-             << "tensors of f16, bf16, f32, f64, i1, ui8, i8, i16, i32 or i64";
+             << "tensors of f16, bf16, f32, f64, f8E4M3FN, f8E5M2, i1, ui8, "
+                "i8, "
+             << "i16, i32 or i64";
     if (failed(verifyTensorType(tensor, [&] { return func.emitOpError(); })))
       return failure();
     if (place::OnAttr on = place::getPlacement(type);

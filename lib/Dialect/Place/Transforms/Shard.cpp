@@ -7,6 +7,7 @@
 
 #include "Dialect/Place/Transforms/Locate.h"
 #include "Dialect/Place/Transforms/Splits.h"
+#include "partita/Dialect/Partita/IR/DecodeOps.h"
 #include "partita/Dialect/Partita/IR/TensorBuilder.h"
 #include "partita/Dialect/Place/Transforms/Passes.h"
 #include "partita/Support/Remarks.h"
@@ -23,6 +24,11 @@ using namespace mlir;
 using namespace mlir::partita;
 using namespace mlir::partita::place;
 
+static int64_t countRanks(Value tensor) {
+  MeshAttr mesh = getPlacement(tensor).getMesh();
+  return mesh.getShape()[getSplitAxis(mesh)];
+}
+
 /// Shows the scales as if the blocks were so small that none crosses a row, or
 /// a cut of the rows. The tensor then splits wherever its codes do, and scales
 /// that cannot follow stay whole.
@@ -30,8 +36,7 @@ static void alignBlocks(DequantizeOp op) {
   SmallVector<Expr> sizes = getSizes(op);
   if (!op.codesHaveRows())
     return;
-  MeshAttr mesh = getPlacement(op.getType()).getMesh();
-  int64_t ranks = mesh.getShape()[getSplitAxis(mesh)];
+  int64_t ranks = countRanks(op);
   int64_t row = sizes.back().getKnownDivisor();
   int64_t block = op.getBlockAttr().getInt();
   int64_t smaller = std::gcd(block, row % ranks == 0 ? row / ranks : row);
@@ -190,6 +195,9 @@ struct Shard final : place::impl::ShardPassBase<Shard> {
       for (auto dequantize : func.getOps<DequantizeOp>())
         if (isOnMesh(dequantize))
           alignBlocks(dequantize);
+      for (auto decode : func.getOps<DecodeOp>())
+        if (isOnMesh(decode))
+          decode.alignGroups(countRanks(decode));
     }
     FailureOr<std::vector<Splits>> splits = chooseSplits(getOperation());
     if (failed(splits))

@@ -14,4 +14,4 @@ add_partita_library(PartitaTileDialect
   SharedAccess.cpp
   TileDialect.cpp
   TileOps.cpp
-  LINK_LIBS MLIRArithDialect MLIRIR)
+  LINK_LIBS MLIRArithDialect MLIRIR PartitaDialect)

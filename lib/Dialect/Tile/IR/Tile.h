@@ -16,6 +16,7 @@
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/InferTypeOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "partita/Dialect/Partita/IR/Encoding.h"
 
 #include "Dialect/Tile/IR/TileDialect.h.inc"
 

@@ -170,10 +170,9 @@ template <typename AccessOp>
 static LogicalResult verifyRun(AccessOp op) {
   Coord run = Coord::from(op.getRun());
   int64_t length = std::max(run.row, run.column);
-  int64_t longest =
-      isa<DecodeOp>(*op)
-          ? DecodeOp::kLongestRun
-          : kMaxAccessBytes / getElementBytes(op.getBuffer().getType());
+  int64_t longest = kMaxAccessBytes / getElementBytes(op.getBuffer().getType());
+  if constexpr (std::is_same_v<AccessOp, DecodeOp>)
+    longest = DecodeOp::getLongestRun(op.getCodes());
   if (std::min(run.row, run.column) != 1 || !llvm::isPowerOf2_64(length) ||
       length > longest)
     return op.emitOpError()
@@ -200,7 +199,21 @@ LogicalResult LoadOp::inferReturnTypes(MLIRContext *,
 
 LogicalResult LoadOp::verify() { return verifyRun(*this); }
 
-LogicalResult DecodeOp::verify() { return verifyRun(*this); }
+LogicalResult DecodeOp::verify() {
+  if (failed(partita::verifyCodes(*this, getCodes())) ||
+      failed(verifyRun(*this)))
+    return failure();
+  Type element = getType().getElementType();
+  if (getType() != getOffsets().getType().clone(element))
+    return emitOpError("needs a result that is laid out as the offsets are");
+  for (Value term : {getZero(), getScale(), getShift()})
+    if (term && term.getType() != getType())
+      return emitOpError("needs a zero, scale and shift of the result's type");
+  if (!element.isF32() &&
+      !canDecodePairs(getEncoding(), Coord::from(getRun()).getArea()))
+    return emitOpError("gives 16-bit floats only for whole words of integers");
+  return success();
+}
 
 LogicalResult StoreOp::verify() {
   Type expected =

@@ -9,6 +9,7 @@ include "Dialect/Tile/IR/TileBase.td"
 include "mlir/Dialect/Arith/IR/ArithBase.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
+include "partita/Dialect/Partita/IR/Encoding.td"
 
 class Tile_Op<string mnemonic, list<Trait> traits = []>
     : Op<Tile_Dialect, mnemonic, traits>;
@@ -185,28 +186,54 @@ def Tile_LoadOp : Tile_Op<"load", [Tile_MaskMatchesOffsets,
   let hasVerifier = 1;
 }
 
-def Tile_DecodeOp : Tile_Op<"decode", [Tile_MaskMatchesOffsets,
-    TypesMatchWith<"the result is laid out as the offsets are", "offsets",
-        "result",
-        "::llvm::cast<RankedTensorType>($_self).clone(Float32Type::get($_ctxt))">]> {
-  let summary = "Reads 4-bit codes, and gives their entries in a codebook of 16";
+def Tile_Bytes : MemRefRankOf<[I8], [1]>;
+def Tile_Halves : Optional<Tile_Of<AnyTypeOf<[F16, BF16]>>>;
+
+def Tile_DecodeOp
+    : Tile_Op<"decode", [AttrSizedOperandSegments, Tile_MaskMatchesOffsets]> {
+  let summary = "Reads codes, and gives their entries";
   let description = [{
-    The offsets count codes, of which the even one is in the high half of its
-    byte. The mask and the run are as for `tile.load`: a code that is masked off
-    is zero, and a run has up to 32.
+    The offsets count codes, which are stored as for `kernel.decode`. The mask
+    and the run are as for `tile.load`, and a code that is masked off is zero.
+
+    A result of 16-bit floats is `(entry - zero) * scale + shift`, computed in
+    that type two elements at a time. It needs runs of whole words of integers,
+    and the same zero, scale and shift for both.
   }];
-  let arguments = (ins Arg<MemRefRankOf<[I8], [1]>, "", [MemRead]>:$buffer,
+  let arguments = (ins Arg<Tile_Bytes, "", [MemRead]>:$buffer,
                        Tile_Offsets:$offsets,
-                       Arg<MemRefRankOf<[F32], [1]>, "", [MemRead]>:$codebook,
-                       Optional<Tile_Of<I1>>:$mask, Tile_Run:$run);
-  let results = (outs Tile_Of<F32>:$result);
+                       Arg<Optional<Tile_Bytes>, "", [MemRead]>:$high,
+                       Arg<Optional<MemRefRankOf<[I8, F32], [1]>>, "",
+                           [MemRead]>:$table,
+                       Optional<Tile_Of<I1>>:$mask, Tile_Halves:$zero,
+                       Tile_Halves:$scale, Tile_Halves:$shift,
+                       Partita_Encoding:$encoding,
+                       DefaultValuedAttr<I64Attr, "0">:$interleave,
+                       Tile_Run:$run);
+  let results = (outs Tile_Of<AnyTypeOf<[F16, BF16, F32]>>:$result);
   let assemblyFormat = [{
-    $buffer `[` $offsets `]` `in` $codebook (`if` $mask^)? (`run` $run^)?
-    attr-dict `:` type($buffer) `,` type($offsets) `,` type($codebook)
+    $buffer `[` $offsets `]` (`high` ` ` `(` $high^ `:` type($high) `)`)?
+    (`table` ` ` `(` $table^ `:` type($table) `)`)? `as` custom<Encoding>($encoding)
+    (`interleave` $interleave^)? (`if` $mask^)? (`run` $run^)?
+    (`zero` ` ` `(` $zero^ `:` type($zero) `)`)?
+    (`scale` ` ` `(` $scale^ `:` type($scale) `)`)?
+    (`shift` ` ` `(` $shift^ `:` type($shift) `)`)?
+    attr-dict `:` type($buffer) `,` type($offsets) `->` type($result)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
-    static constexpr int64_t kLongestRun = 2 * kMaxAccessBytes;
+    Codes getCodes() {
+      return {getEncoding(), getBuffer(), getHigh(), getTable(),
+              static_cast<int64_t>(getInterleave())};
+    }
+    static int64_t getLongestRun(const Codes &codes) {
+      return codes.encoding.getCodesPerByte() *
+             (codes.interleave ? codes.interleave : kMaxAccessBytes);
+    }
+    /// Whether such runs can give 16-bit floats.
+    static bool canDecodePairs(const Encoding &encoding, int64_t run) {
+      return encoding.isInteger() && run >= encoding.getCodesPerWord();
+    }
   }];
 }
 

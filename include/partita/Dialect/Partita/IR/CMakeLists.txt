@@ -17,6 +17,10 @@ foreach(family Source Elementwise Shape Index Reduction Layer Quantized
     ${family}Ops.cpp.inc -gen-op-defs)
 endforeach()
 
+partita_tablegen(DecodeOps.td
+  DecodeOps.h.inc -gen-op-decls
+  DecodeOps.cpp.inc -gen-op-defs)
+
 partita_tablegen(SamplingOps.td
   SamplingOps.h.inc -gen-op-decls
   SamplingOps.cpp.inc -gen-op-defs)

@@ -8,6 +8,7 @@
 #ifndef PARTITA_DIALECT_PARTITA_IR_ELEMENTBUILDER_H
 #define PARTITA_DIALECT_PARTITA_IR_ELEMENTBUILDER_H
 
+#include "partita/Dialect/Partita/IR/Encoding.h"
 #include "partita/Dialect/Partita/IR/IndexSpace.h"
 #include "partita/Dialect/Partita/IR/ScalarBuilder.h"
 
@@ -39,10 +40,9 @@ public:
   /// an index out of range fails the call.
   virtual Value readGathered(Value source, ValueRange indices,
                              ArrayRef<int64_t> follows, bool isChecked) = 0;
-  /// The entry of `codebook` for the code of 4 or 8 bits at a row-major
-  /// position of `codes`. Both tensors are in memory.
-  virtual Value readDecoded(Value codes, unsigned bits, const Expr &position,
-                            Value codebook) = 0;
+  /// The entry, an `f32`, of the code at a row-major position. The tensors are
+  /// in memory.
+  virtual Value readEntry(const Codes &codes, const Expr &position) = 0;
 
   /// GELU in its form with tanh, which a library may have to recognise.
   virtual Value applyTanhGelu(Value x) = 0;

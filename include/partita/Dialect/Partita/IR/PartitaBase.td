@@ -16,7 +16,8 @@ def Partita_Float : AnyTypeOf<[F16, BF16, F32, F64]>;
 def Partita_Integer : AnyTypeOf<[I8, UI8, I16, I32, I64]>;
 def Partita_Number : AnyTypeOf<[Partita_Float, Partita_Integer]>;
 def Partita_Bits : AnyTypeOf<[I1, Partita_Integer]>;
-def Partita_Element : AnyTypeOf<[I1, Partita_Number]>;
+// Floats of 8 bits are only stored, moved and converted.
+def Partita_Element : AnyTypeOf<[I1, Partita_Number, F8E4M3FN, F8E5M2]>;
 
 def Partita_Tensor : RankedTensorOf<[Partita_Element]>;
 def Partita_FloatTensor : RankedTensorOf<[Partita_Float]>;
