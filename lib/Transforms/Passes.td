@@ -61,8 +61,8 @@ def SplitPagedAttentionPass
   let summary = "Spreads paged attention over stretches of the keys";
   let description = [{
     One kernel attends to each stretch, and a second weighs the results, adds the
-    sinks and clears the padding. The number of stretches follows from a call's
-    sizes: it is 1 once the runs and heads alone give all threads work.
+    sinks and clears the padding. On the host, a token's stretches depend only on
+    its position. On a GPU, there is one once runs and heads make enough blocks.
   }];
   let options = [
     Option<"forGpu", "for-gpu", "bool", "false",

@@ -18,28 +18,22 @@ namespace mlir::partita {
 using namespace mlir;
 using namespace mlir::partita;
 
-namespace {
-/// A unit is what a task or a block of threads takes: some queries of one run
-/// that share a key head, and one stretch of the keys.
-struct Appetite {
-  int64_t enoughUnits, fewestKeysInPart;
-};
-} // namespace
+constexpr int64_t kHostStretch = 512, kGpuStretch = 128;
 
-constexpr Appetite kHostAppetite = {32, 256}, kGpuAppetite = {256, 128};
-constexpr int64_t kQueriesInUnit = 64, kMaxParts = 32;
+/// This ignores the step, so that a token's keys are cut at places that depend
+/// on nothing but its position. Prompts pay for each part in memory.
+static Expr getMostPartsOnHost(const PagedSizes &s) {
+  constexpr int64_t kEnoughUnits = 32, kMaxParts = 8, kMaxOutputs = 1 << 15;
+  Expr affordable = max(floorDiv(kMaxOutputs, s.heads * s.valueSize), 2);
+  return min(min(floorDiv(kEnoughUnits, s.keyHeads), kMaxParts), affordable);
+}
 
-static Expr chooseNumParts(PagedAttentionOp op, Appetite appetite) {
-  PagedSizes s(op);
-  Expr keys = s.getKeys();
-  for (IntegerAttr reach : {op.getWindowAttr(), op.getChunkAttr()})
-    if (reach)
-      keys = min(keys, op.getLongest() + (reach.getInt() - 1));
-  Expr units = s.keyHeads *
-               max(s.runs, ceilDiv(s.tokens * s.getGroup(), kQueriesInUnit));
-  Expr wanted = min(floorDiv(appetite.enoughUnits, max(units, 1)),
-                    ceilDiv(keys, appetite.fewestKeysInPart));
-  return getSymbolBounds(op).simplify(max(min(wanted, kMaxParts), 1));
+/// A block takes some queries of one run that share a key head, and one part.
+static Expr getMostPartsOnGpu(const PagedSizes &s) {
+  constexpr int64_t kEnoughBlocks = 512, kMaxParts = 64, kQueriesInBlock = 64;
+  Expr blocks = s.keyHeads *
+                max(s.runs, ceilDiv(s.tokens * s.getGroup(), kQueriesInBlock));
+  return min(floorDiv(kEnoughBlocks, max(blocks, 1)), kMaxParts);
 }
 
 /// Each part counts as much as its share of the whole softmax's divisor. The
@@ -78,15 +72,21 @@ struct SplitPagedAttention final
         continue;
       OpBuilder builder(op);
       TensorBuilder b(builder, op.getLoc());
-      Expr count = chooseNumParts(op, forGpu ? kGpuAppetite : kHostAppetite);
+      PagedSizes s(op);
+      int64_t stretch = forGpu ? kGpuStretch : kHostStretch;
+      Expr count = min(forGpu ? getMostPartsOnGpu(s) : getMostPartsOnHost(s),
+                       ceilDiv(getReachOfParts(op, s.getKeys()), stretch));
+      count = getSymbolBounds(op).simplify(max(count, 1));
       auto parts = PagedAttentionPartsOp::create(
-          builder, op.getLoc(), op.getQuery(), op.getKeys(), op.getValues(),
-          op.getRuns(), op.getTable(), ExprAttr::get(&getContext(), count),
-          op.getLongestAttr(), op.getScaleAttr(), op.getWindowAttr(),
-          op.getChunkAttr(), op.getSoftCapAttr(), op.getValueSizeAttr());
+          builder, op.getLoc(), op.getQuery(), op.getKeys(), op.getKeyScales(),
+          op.getValues(), op.getValueScales(), op.getRuns(), op.getTable(),
+          ExprAttr::get(&getContext(), count),
+          builder.getI64IntegerAttr(stretch), op.getLongestAttr(),
+          op.getScaleAttr(), op.getWindowAttr(), op.getChunkAttr(),
+          op.getSoftCapAttr(), op.getValueSizeAttr());
       Value result = combine(b, parts, op.getSinks());
       // A step of one token has no padding.
-      if (PagedSizes(op).tokens != 1) {
+      if (s.tokens != 1) {
         Value &isReal = realTokens[{op.getRuns(), op.getOwners()}];
         if (!isReal)
           isReal = op.buildIsReal(b);

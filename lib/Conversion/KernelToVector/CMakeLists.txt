@@ -15,8 +15,9 @@ add_partita_library(PartitaKernelToVector
   Map.cpp
   Matmul.cpp
   Operand.cpp
-  PageProducts.cpp
-  PagedSweep.cpp
+  PagedFewRows.cpp
+  PagedManyRows.cpp
+  PagedUnits.cpp
   Product.cpp
   QuantizedProduct.cpp
   Recurrence.cpp

@@ -23,9 +23,6 @@ using namespace mlir;
 using namespace mlir::partita;
 namespace step = partita_base::step;
 
-/// Parts start at multiples of this, so that no step of a kernel is in two.
-constexpr int64_t kPartAlignment = 64;
-
 /// The first key that the token at `position` sees.
 static Expr getFirstSeen(PagedAttentionPartsOp op, const Expr &position) {
   Expr first;
@@ -36,15 +33,14 @@ static Expr getFirstSeen(PagedAttentionPartsOp op, const Expr &position) {
   return first;
 }
 
-/// Where a part starts, among the keys that any token of a run sees.
-static Expr getPartStart(PagedAttentionPartsOp op, const Expr &past,
-                         const Expr &length, const Expr &part) {
-  Expr origin =
-      floorDiv(getFirstSeen(op, past), kPartAlignment) * kPartAlignment;
-  Expr stretch =
-      ceilDiv(past + length - origin, op.getParts() * kPartAlignment) *
-      kPartAlignment;
-  return origin + part * stretch;
+/// Where a part starts for the token at `position`.
+static Expr getPartStart(PagedAttentionPartsOp op, const Expr &position,
+                         const Expr &part) {
+  constexpr int64_t kAlignment = PagedAttentionPartsOp::kAlignment;
+  Expr origin = floorDiv(getFirstSeen(op, position), kAlignment) * kAlignment;
+  Expr share =
+      ceilDiv(getReachOfParts(op, position + 1), op.getParts() * kAlignment);
+  return origin + part * max(share * kAlignment, op.getStretchAttr().getInt());
 }
 
 static Value emitPagedScore(ScalarBuilder b, PagedAttentionPartsOp op,
@@ -68,8 +64,7 @@ void RootBuilder::build(PagedAttentionPartsOp op) {
   auto paged = kernel::PagedAttentionOp::create(
       builder, loc,
       SmallVector<Expr>{s.runs, s.keyHeads * parts, op.getLongest() * group,
-                        s.getKeys(), s.headSize, s.valueSize},
-      *s.pageTokens.getConstant());
+                        s.getKeys(), s.headSize, s.valueSize});
 
   auto read = [&](Scope &scope, step::RunField field) {
     return emitter.emitVariable(scope, op.getRuns(),
@@ -84,25 +79,32 @@ void RootBuilder::build(PagedAttentionPartsOp op) {
         floorDiv(scope.index[1], parts) * group + mod(scope.index[2], group);
     return index;
   };
-  auto buildPages = [&](Region &region, Value pages) {
+  auto buildPages = [&](Region &region, Value pages, Value scales) {
     Scope scope = emitter.open(region);
     Index at = scope.index;
     Expr page = emitter.emitVariable(scope, op.getTable(),
                                      {at[0], floorDiv(at[2], s.pageTokens)});
-    close(scope, emitter.emit(scope, pages,
-                              Index{page, floorDiv(at[1], parts),
-                                    mod(at[2], s.pageTokens), at[3]}));
+    Index place = {page, floorDiv(at[1], parts), mod(at[2], s.pageTokens),
+                   at[3]};
+    Value element = emitter.emit(scope, pages, place);
+    if (!scales)
+      return close(scope, element);
+    place[3] = floorDiv(at[3], getColumnsOfScale(pages, scales));
+    ScalarBuilder b(scope.builder, loc);
+    Type f32 = builder.getF32Type();
+    element = b.cast(element, getElementTypeOrSelf(pages), f32);
+    element =
+        b.make<arith::MulFOp>(element, emitter.emit(scope, scales, place));
+    close(scope, b.cast(element, f32, getElementTypeOrSelf(op.getQuery())));
   };
   auto buildLimit = [&](Region &region, bool isEnd) {
     Scope scope = emitter.open(region);
     Expr past = read(scope, step::kPast), part = mod(scope.index[1], parts);
     Expr position = past + floorDiv(scope.index[2], group);
     Expr limit = isEnd ? position + 1 : getFirstSeen(op, position);
-    if (parts != 1) {
-      Expr length = read(scope, step::kLength);
-      limit = isEnd ? min(limit, getPartStart(op, past, length, part + 1))
-                    : max(limit, getPartStart(op, past, length, part));
-    }
+    if (parts != 1)
+      limit = isEnd ? min(limit, getPartStart(op, position, part + 1))
+                    : max(limit, getPartStart(op, position, part));
     close(scope, emitter.emit(scope, limit));
   };
 
@@ -114,8 +116,11 @@ void RootBuilder::build(PagedAttentionPartsOp op) {
   Scope query = emitter.open(paged.getQuery());
   close(query, emitter.emit(query, op.getQuery(),
                             ArrayRef<Expr>(locateQuery(query)).drop_front()));
-  buildPages(paged.getKey(), op.getKeys());
-  buildPages(paged.getValue(), op.getValues() ? op.getValues() : op.getKeys());
+  buildPages(paged.getKey(), op.getKeys(), op.getKeyScales());
+  if (op.getValues())
+    buildPages(paged.getValue(), op.getValues(), op.getValueScales());
+  else
+    buildPages(paged.getValue(), op.getKeys(), op.getKeyScales());
   Scope score = emitter.open(paged.getScore(), wide);
   close(score, emitPagedScore(ScalarBuilder(score.builder, loc), op,
                               paged.getScore().getArguments().back()));

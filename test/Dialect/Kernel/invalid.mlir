@@ -177,3 +177,39 @@ kernel.func @recurrence_of_integers() symbols <> {
   } epilogue(%b, %c, %i, %sum: i32) {
   }
 }
+
+// -----
+
+kernel.func @paged_score_with_a_mask(%x: memref<?xbf16>, %table: memref<?xi32>, %y: memref<?xf32>)
+    symbols <n in [1, 512]> {
+  // expected-error @below {{score may not load}}
+  kernel.paged_attention [1, 1, n, 1024, 64, 64] count(%b) {
+    %0 = kernel.load %table[32] : memref<?xi32>
+    %1 = arith.index_cast %0 : i32 to index
+    kernel.yield %1 : index
+  } first(%b, %h, %i) {
+    %0 = arith.constant 0 : index
+    kernel.yield %0 : index
+  } end(%b, %h, %i) {
+    %0 = kernel.index [%i + 500]
+    kernel.yield %0 : index
+  } query(%b, %h, %i, %d) {
+    %0 = kernel.load %x[64 * %i + %d] : memref<?xbf16>
+    kernel.yield %0 : bf16
+  } key(%b, %h, %j, %d) {
+    %0 = kernel.load %table[%j floordiv 32] : memref<?xi32>
+    %page = arith.index_cast %0 : i32 to index
+    %1 = kernel.load %x[2048 * %page + 64 * (%j mod 32) + %d] : memref<?xbf16>
+    kernel.yield %1 : bf16
+  } value(%b, %h, %j, %e) {
+    %0 = kernel.load %table[%j floordiv 32] : memref<?xi32>
+    %page = arith.index_cast %0 : i32 to index
+    %1 = kernel.load %x[2048 * %page + 64 * (%j mod 32) + %e] : memref<?xbf16>
+    kernel.yield %1 : bf16
+  } score(%b, %h, %i, %j, %dot: f32) {
+    %0 = kernel.load %y[%j] : memref<?xf32>
+    kernel.yield %0 : f32
+  } epilogue(%b, %h, %i, %e, %output: f32) {
+    kernel.store %output, %y[64 * %i + %e] : memref<?xf32>
+  } statistics(%b, %h, %i, %greatest: f32, %total: f32) {}
+}

@@ -92,7 +92,7 @@ func.func @values_beyond_the_latent(%q: tensor<5x6x16xf32>, %keys: tensor<9x2x32
 func.func @narrower_values(%q: tensor<5x6x16xf32>, %keys: tensor<9x2x32x16xf32>,
     %values: tensor<9x2x32x16xf16>, %runs: tensor<2x5xi32>, %table: tensor<2x3xi32>,
     %owners: tensor<5xi32>) {
-  // expected-error @below {{needs one element type for keys and values}}
+  // expected-error @below {{needs values without scales to be 'f32', but they are 'f16'}}
   %0 = partita.paged_attention %q, %keys, %values runs %runs table %table owners %owners
       longest(4) scale 0.25
       : (tensor<5x6x16xf32>, tensor<9x2x32x16xf32>, tensor<9x2x32x16xf16>, tensor<2x5xi32>,
@@ -136,5 +136,57 @@ func.func @sinks_of_key_heads(%q: tensor<5x6x16xf32>, %keys: tensor<9x2x32x16xf3
       sinks %sinks longest(4) scale 0.25
       : (tensor<5x6x16xf32>, tensor<9x2x32x16xf32>, tensor<9x2x32x16xf32>, tensor<2x5xi32>,
          tensor<2x3xi32>, tensor<5xi32>, tensor<2xf32>) -> tensor<5x6x16xf32>
+  return
+}
+
+// -----
+
+func.func @scaled_floats(%q: tensor<5x6x16xf32>, %keys: tensor<9x2x32x16xf32>,
+    %scales: tensor<9x2x32x1xf32>, %runs: tensor<2x5xi32>, %table: tensor<2x3xi32>,
+    %owners: tensor<5xi32>) {
+  // expected-error @below {{needs keys with scales to be 'i8', but they are 'f32'}}
+  %0 = partita.paged_attention %q, %keys times %scales runs %runs table %table
+      owners %owners longest(4) scale 0.25 {value_size = 16}
+      : (tensor<5x6x16xf32>, tensor<9x2x32x16xf32>, tensor<9x2x32x1xf32>,
+         tensor<2x5xi32>, tensor<2x3xi32>, tensor<5xi32>) -> tensor<5x6x16xf32>
+  return
+}
+
+// -----
+
+func.func @uneven_groups(%q: tensor<5x6x16xf32>, %keys: tensor<9x2x32x16xi8>,
+    %scales: tensor<9x2x32x3xf32>, %runs: tensor<2x5xi32>, %table: tensor<2x3xi32>,
+    %owners: tensor<5xi32>) {
+  // expected-error @below {{cannot share 3 scales among 16 columns of keys}}
+  %0 = partita.paged_attention %q, %keys times %scales runs %runs table %table
+      owners %owners longest(4) scale 0.25 {value_size = 16}
+      : (tensor<5x6x16xf32>, tensor<9x2x32x16xi8>, tensor<9x2x32x3xf32>,
+         tensor<2x5xi32>, tensor<2x3xi32>, tensor<5xi32>) -> tensor<5x6x16xf32>
+  return
+}
+
+// -----
+
+func.func @scales_of_whole_pages(%q: tensor<5x6x16xf32>, %keys: tensor<9x2x32x16xi8>,
+    %scales: tensor<9x2x1x2xf32>, %runs: tensor<2x5xi32>, %table: tensor<2x3xi32>,
+    %owners: tensor<5xi32>) {
+  // expected-error @below {{key_scales has shape [9, 2, 1, 2], but must have [9, 2, 32, 2]}}
+  %0 = partita.paged_attention %q, %keys times %scales runs %runs table %table
+      owners %owners longest(4) scale 0.25 {value_size = 16}
+      : (tensor<5x6x16xf32>, tensor<9x2x32x16xi8>, tensor<9x2x1x2xf32>,
+         tensor<2x5xi32>, tensor<2x3xi32>, tensor<5xi32>) -> tensor<5x6x16xf32>
+  return
+}
+
+// -----
+
+func.func @scales_of_nothing(%q: tensor<5x6x16xf32>, %keys: tensor<9x2x32x16xi8>,
+    %scales: tensor<9x2x32x2xf32>, %runs: tensor<2x5xi32>, %table: tensor<2x3xi32>,
+    %owners: tensor<5xi32>) {
+  // expected-error @below {{has scales for values, but no values}}
+  %0 = partita.paged_attention %q, %keys times %scales times %scales runs %runs table %table
+      owners %owners longest(4) scale 0.25 {value_size = 16}
+      : (tensor<5x6x16xf32>, tensor<9x2x32x16xi8>, tensor<9x2x32x2xf32>, tensor<9x2x32x2xf32>,
+         tensor<2x5xi32>, tensor<2x3xi32>, tensor<5xi32>) -> tensor<5x6x16xf32>
   return
 }

@@ -30,3 +30,19 @@ func.func @latent(%q: tensor<5x6x16xf32>, %pages: tensor<9x1x32x16xf32>, %runs: 
       -> tensor<5x6x8xf32>
   return %0 : tensor<5x6x8xf32>
 }
+
+// CHECK-LABEL: @eight_bits
+// CHECK: partita.paged_attention %arg0, %arg1 times %arg2, %arg1 times %arg2 runs
+// DENSE-LABEL: @eight_bits
+// DENSE: partita.mul {{.*}} tensor<2x1x96x16xf32>
+// DENSE: partita.matmul
+func.func @eight_bits(%q: tensor<5x6x16xf16>, %pages: tensor<9x1x32x16xi8>,
+                      %scales: tensor<9x1x32x2xf32>, %runs: tensor<2x5xi32>,
+                      %table: tensor<2x3xi32>, %owners: tensor<5xi32>) -> tensor<5x6x16xf16> {
+  %0 = partita.paged_attention %q, %pages times %scales, %pages times %scales
+      runs %runs table %table owners %owners longest(4) scale 0.25
+      : (tensor<5x6x16xf16>, tensor<9x1x32x16xi8>, tensor<9x1x32x2xf32>, tensor<9x1x32x16xi8>,
+         tensor<9x1x32x2xf32>, tensor<2x5xi32>, tensor<2x3xi32>, tensor<5xi32>)
+      -> tensor<5x6x16xf16>
+  return %0 : tensor<5x6x16xf16>
+}

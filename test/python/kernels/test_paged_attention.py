@@ -1,19 +1,20 @@
 """Attention over a cache of pages, on ragged steps."""
 
 import dataclasses
+import math
 import random
 import subprocess
 
 import pytest
 import torch
+from comparison import tool
 from safetensors.torch import load_file, save_file
 
-from partita.native.library import find_tool
-
 NAMES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
+NAMES |= {torch.int8: "i8", torch.int32: "i32"}
 TOLERANCES = {torch.float16: 3e-3, torch.bfloat16: 2e-2, torch.float32: 2e-5, torch.float64: 1e-12}
-DECODING = ((0, 1), (37, 1), (300, 1))
-MIXED = ((130, 1), (0, 37), (61, 3), (150, 21))
+DECODING = ((0, 1), (37, 1), (600, 1))
+MIXED = ((130, 1), (0, 37), (61, 3), (490, 47))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Layer:
     window: int | None = None
     chunk: int | None = None
     soft_cap: float | None = None
+    scale_columns: int | None = None
 
     @property
     def scale(self):
@@ -58,8 +60,21 @@ def sample_step(layer, runs, padding):
         owners += [run] * length
     fields += [[len(owners), 0, 0, -1, -1]] * bool(padding)
 
-    inputs = {name: tensor.to(layer.dtype) for name, tensor in inputs.items()}
-    for name, integers in {"runs": fields, "table": table, "owners": owners + [0] * padding}.items():
+    floats, inputs = inputs, {"query": inputs["query"].to(layer.dtype)}
+    for name in pages:
+        inputs[name] = floats[name].to(layer.dtype)
+        if layer.scale_columns:
+            groups = floats[name].unflatten(-1, (-1, layer.scale_columns))
+            scales = groups.abs().amax(-1) / 127
+            inputs[name] = (
+                (groups / scales[..., None]).nan_to_num().round().flatten(-2).to(torch.int8)
+            )
+            inputs[f"{name}_scales"] = scales
+    for name, integers in {
+        "runs": fields,
+        "table": table,
+        "owners": owners + [0] * padding,
+    }.items():
         inputs[name] = torch.as_tensor(integers).int()
     if layer.has_sinks:
         inputs["sinks"] = 3 * torch.randn(layer.heads)
@@ -67,10 +82,17 @@ def sample_step(layer, runs, padding):
 
 
 def attend(layer, inputs):
-    query, keys = inputs["query"].double(), inputs["keys"]
-    values = inputs.get("values", keys)[..., : layer.value_size]
+    def read(name):
+        if not layer.scale_columns:
+            return inputs[name]
+        return inputs[name] * inputs[f"{name}_scales"].repeat_interleave(layer.scale_columns, -1)
+
+    query, keys = inputs["query"].double(), read("keys")
+    values = keys[..., : layer.value_size] if layer.is_latent else read("values")
     result = query.new_zeros(len(query), layer.heads, layer.value_size)
-    for (start, length, past, *_), pages in zip(inputs["runs"].tolist(), inputs["table"], strict=True):
+    for (start, length, past, *_), pages in zip(
+        inputs["runs"].tolist(), inputs["table"], strict=True
+    ):
         key, own = torch.arange(past + length), torch.arange(past, past + length)[:, None]
         k, v = (
             cache[pages[key // layer.page_tokens], :, key % layer.page_tokens]
@@ -110,16 +132,20 @@ def write_function(name, layer, inputs):
     for operand, tensor in inputs.items():
         sizes = leading.get(operand, [])
         sizes = [*sizes, *tensor.shape[len(sizes) :]]
-        types[operand] = write_type(sizes, NAMES.get(tensor.dtype, "i32"))
+        types[operand] = write_type(sizes, NAMES[tensor.dtype])
     result = write_type([tokens, layer.heads, layer.value_size], NAMES[layer.dtype])
     attributes = {"window": layer.window, "chunk": layer.chunk, "soft_cap": layer.soft_cap}
     attributes["value_size"] = layer.is_latent and layer.value_size
     symbols = [size for size in (tokens, runs, longest, "pages") if isinstance(size, str)]
+    pages = ["keys"] if layer.is_latent else ["keys", "values"]
+    pages = [
+        f"%{name} times %{name}_scales" if layer.scale_columns else f"%{name}" for name in pages
+    ]
     return f"""
 func.func @{name}({", ".join(f"%{operand}: {type}" for operand, type in types.items())})
     -> {result} attributes {{
     partita.symbols = #partita.symbols<{", ".join(f"{s} in [1, 4096]" for s in symbols)}>}} {{
-  %result = partita.paged_attention %query, %keys {"" if layer.is_latent else ", %values"}
+  %result = partita.paged_attention %query, {", ".join(pages)}
       runs %runs table %table owners %owners {"sinks %sinks" if layer.has_sinks else ""}
       longest({longest}) scale {layer.scale:.17e}
       {{{", ".join(f"{key} = {value}" for key, value in attributes.items() if value)}}}
@@ -129,26 +155,36 @@ func.func @{name}({", ".join(f"%{operand}: {type}" for operand, type in types.it
 
 
 @pytest.fixture
-def check(tmp_path):
-    """Runs cases of (layer, runs, tokens of padding) as one program."""
+def run_steps(tmp_path):
+    """Runs steps of (layer, inputs) as one program, and gives their results."""
 
-    def run(target, cases, *flags):
-        torch.manual_seed(0)
-        steps = [sample_step(*case) for case in cases]
-        command = [find_tool("partita-run"), "steps.mlir", f"--target={target}", *flags]
+    def run(target, steps, *flags):
+        command = [tool("partita-run"), "steps.mlir", f"--target={target}", *flags]
         functions = []
-        for number, ((layer, runs, _), inputs) in enumerate(zip(cases, steps, strict=True)):
+        for number, (layer, inputs) in enumerate(steps):
             functions.append(write_function(f"step{number}", layer, inputs))
             save_file(inputs, tmp_path / f"in{number}.safetensors")
             command += [f"--function=step{number}", f"--output=out{number}.safetensors"]
             command += [f"--input=in{number}.safetensors:{name}" for name in inputs]
             if len(inputs["query"]) > 1:
-                command.append(f"--symbol=longest={max(length for _, length in runs)}")
+                command.append(f"--symbol=longest={inputs['runs'][:, 1].max()}")
         (tmp_path / "steps.mlir").write_text("".join(functions))
         subprocess.run(command, cwd=tmp_path, check=True)
+        files = [load_file(tmp_path / f"out{number}.safetensors") for number in range(len(steps))]
+        return [result for file in files for result in file.values()]
 
-        for number, (case, inputs) in enumerate(zip(cases, steps, strict=True)):
-            (result,) = load_file(tmp_path / f"out{number}.safetensors").values()
+    return run
+
+
+@pytest.fixture
+def check(run_steps):
+    """Holds cases of (layer, runs, tokens of padding) to the reference."""
+
+    def run(target, cases, *flags):
+        torch.manual_seed(0)
+        steps = [(case[0], sample_step(*case)) for case in cases]
+        results = run_steps(target, steps, *flags)
+        for case, (_, inputs), result in zip(cases, steps, results, strict=True):
             tolerance = TOLERANCES[case[0].dtype]
             torch.testing.assert_close(
                 result.double(),
@@ -176,6 +212,47 @@ def test_kinds_of_layer(check, target):
 def test_a_latent(check, target):
     latent = Layer(torch.bfloat16, 10, 1, head_size=576, value_size=512, is_latent=True)
     check(target, [(latent, [(70, 1), (3, 4)], 1)])
+
+
+def test_eight_bits(check, target):
+    grouped = Layer(torch.bfloat16, head_size=64, value_size=32, scale_columns=32)
+    latent = Layer(key_heads=1, head_size=48, value_size=32, is_latent=True, scale_columns=16)
+    check(target, [(grouped, MIXED, 1), (latent, DECODING, 0)])
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Layer(torch.bfloat16, head_size=64, value_size=64, has_sinks=True),
+        pytest.param(Layer(head_size=20, window=700, soft_cap=2.0), marks=pytest.mark.exhaustive),
+        pytest.param(Layer(torch.bfloat16, scale_columns=16), marks=pytest.mark.exhaustive),
+    ],
+)
+def test_a_token_ignores_its_step(run_steps, layer):
+    """On the host, it has the same bits in a prompt, in a short run, and alone."""
+    torch.manual_seed(0)
+    prompts = sample_step(layer, [(4070, 50), (500, 30)], 0)
+
+    def take(*pieces):
+        """A step of (run, offset, length) from the prompts, and its tokens there."""
+        tokens, fields, owners = [], [], []
+        for number, (run, offset, length) in enumerate(pieces):
+            start, _, past, *slots = prompts["runs"][run].tolist()
+            fields.append([len(tokens), length, past + offset, *slots])
+            tokens += range(start + offset, start + offset + length)
+            owners += [number] * length
+        pages = max(past + length for _, length, past, *_ in fields) // layer.page_tokens + 1
+        return tokens, prompts | {
+            "query": prompts["query"][tokens],
+            "runs": torch.tensor(fields).int(),
+            "table": prompts["table"][[run for run, *_ in pieces], :pages].contiguous(),
+            "owners": torch.tensor(owners).int(),
+        }
+
+    steps = [take((0, 24, 4), (1, 3, 1), (0, 7, 31)), take((0, 49, 1)), take((1, 5, 1))]
+    whole, *parts = run_steps("host", [(layer, prompts), *((layer, step) for _, step in steps)])
+    for (tokens, _), part in zip(steps, parts, strict=True):
+        assert torch.equal(part, whole[tokens])
 
 
 def test_doubles(check, target):
@@ -217,8 +294,12 @@ def sample_case(seed):
         chunk=choose([None, None, 5, 192]),
         soft_cap=choose([None, 3.0]),
     )
+    columns = math.gcd(layer.head_size, layer.value_size, choose([32, 0]))
+    layer = dataclasses.replace(layer, scale_columns=choose([None, None, columns]))
     longest = choose([1, 1, 4, 45])
-    runs = [(choose(range(choose([1, 70, 600]))), choose([1, longest])) for _ in range(choose([1, 3]))]
+    runs = [
+        (choose(range(choose([1, 70, 1100]))), choose([1, longest])) for _ in range(choose([1, 3]))
+    ]
     return layer, runs, choose([0, 0, 3])
 
 

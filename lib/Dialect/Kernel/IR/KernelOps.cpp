@@ -7,7 +7,6 @@
 
 #include "Dialect/Kernel/IR/Kernel.h"
 
-#include "Dialect/Kernel/IR/Access.h"
 #include "Dialect/Kernel/IR/KernelSyntax.h"
 #include "Dialect/Kernel/IR/PagedOps.h"
 #include "Dialect/Kernel/IR/StateScan.h"
@@ -274,8 +273,6 @@ LogicalResult PagedAttentionOp::verifyRegions() {
       failed(verifyRegion(getFirst(), "first", {}, index)) ||
       failed(verifyRegion(getEnd(), "end", {}, index)))
     return failure();
-  if (!matchPlainLoad(getKey()) || !matchPlainLoad(getValue()))
-    return emitOpError("needs keys and values that are loads without a mask");
   if (!getScore().getOps<LoadOp>().empty())
     return emitOpError("score may not load");
   return success();

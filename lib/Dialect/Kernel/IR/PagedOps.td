@@ -21,18 +21,17 @@ def Kernel_PagedAttentionOp
     or falls as `i` grows. Keys and values from the last query's `end` on may
     hold anything.
 
-    `key` and `value` each yield one load. Within each aligned run of `page`
-    keys, its rows are contiguous and evenly spaced. `score` reads no memory.
+    `key` and `value` can be evaluated anywhere within the extents, and find their
+    pages by loads of `i32`. `score` reads no memory.
   }];
-  let arguments = (ins Partita_SizesAttr:$extents,
-                       ConfinedAttr<I64Attr, [IntPositive]>:$page);
+  let arguments = (ins Partita_SizesAttr:$extents);
   let regions = (region SizedRegion<1>:$query, SizedRegion<1>:$key,
                         SizedRegion<1>:$value, SizedRegion<1>:$score,
                         SizedRegion<1>:$epilogue, SizedRegion<1>:$statistics,
                         SizedRegion<1>:$count, SizedRegion<1>:$first,
                         SizedRegion<1>:$end);
   let assemblyFormat = [{
-    custom<Exprs>($extents) `page` $page attr-dict
+    custom<Exprs>($extents) attr-dict
     `count` `` custom<ScalarRegion>($count)
     `first` `` custom<ScalarRegion>($first) `end` `` custom<ScalarRegion>($end)
     `query` `` custom<ScalarRegion>($query) `key` `` custom<ScalarRegion>($key)

@@ -28,6 +28,29 @@ PagedSizes::PagedSizes(Value query, Value keys, Value values, Value table,
       pageTokens(getSizes(keys)[2]), runs(getSizes(table)[0]),
       runPages(getSizes(table)[1]) {}
 
+/// Checks the keys or the values, which `kind` names in the singular.
+static LogicalResult verifyRows(Operation *op, StringRef kind, Value pages,
+                                Value scales, SmallVector<Expr> shape) {
+  std::string name = (kind + "s").str();
+  if (failed(verifyShape(op, name, pages, shape)))
+    return failure();
+  Type element = getElementTypeOrSelf(pages);
+  Type wanted = scales ? IntegerType::get(op->getContext(), 8)
+                       : getElementTypeOrSelf(op->getOperand(0));
+  if (element != wanted)
+    return op->emitOpError()
+           << "needs " << name << (scales ? " with" : " without")
+           << " scales to be " << wanted << ", but they are " << element;
+  if (!scales)
+    return success();
+  Expr groups = getSizes(scales)[3];
+  if (groups.getConstant().value_or(0) <= 0 || mod(shape[3], groups) != 0)
+    return op->emitOpError() << "cannot share " << groups << " scales among "
+                             << shape[3] << " columns of " << name;
+  shape[3] = groups;
+  return verifyShape(op, (kind + "_scales").str(), scales, shape);
+}
+
 template <typename OpTy>
 static LogicalResult verifyPages(OpTy op) {
   PagedSizes s(op);
@@ -47,21 +70,20 @@ static LogicalResult verifyPages(OpTy op) {
     return op.emitOpError("needs a positive, finite soft_cap");
 
   SmallVector<Expr> shape = {s.pages, s.keyHeads, s.pageTokens, s.headSize};
-  if (failed(verifyShape(op, "keys", op.getKeys(), shape)) ||
+  if (failed(verifyRows(op, "key", op.getKeys(), op.getKeyScales(), shape)) ||
       failed(verifyShape(op, "runs", op.getRuns(),
                          {s.runs, int64_t{step::kRunFieldCount}})))
     return failure();
   if (!op.getValues()) {
+    if (op.getValueScales())
+      return op.emitOpError("has scales for values, but no values");
     if (s.valueSize.getConstant() > s.headSize.getConstant())
       return op.emitOpError() << "cannot take values of " << s.valueSize
                               << " from keys of " << s.headSize;
     return success();
   }
-  if (getElementTypeOrSelf(op.getValues()) !=
-      getElementTypeOrSelf(op.getKeys()))
-    return op.emitOpError("needs one element type for keys and values");
   shape.back() = s.valueSize;
-  return verifyShape(op, "values", op.getValues(), shape);
+  return verifyRows(op, "value", op.getValues(), op.getValueScales(), shape);
 }
 
 //===----------------------------------------------------------------------===//
@@ -90,7 +112,9 @@ SmallVector<Factor> PagedAttentionOp::getFactors() {
   Factor heads = getFactorOfFirst(*this, 1, 1);
   // A lone key head serves each part whole.
   if (PagedSizes(*this).keyHeads != 1)
-    std::fill_n(heads.operandDims.begin() + 1, getValues() ? 2 : 1, 1);
+    std::fill(heads.operandDims.begin() + 1,
+              heads.operandDims.begin() + getRunsMutable().getOperandNumber(),
+              1);
   if (getSinks())
     heads.operandDims.back() = 0;
   return {heads};
@@ -134,12 +158,25 @@ Value PagedAttentionOp::buildIsReal(TensorBuilder &b) {
 //===----------------------------------------------------------------------===//
 
 /// `[runs, key heads, keys, columns]`, with zeros beyond the end of each run.
-static Value gatherPages(TensorBuilder &b, PagedAttentionOp op, Value pages) {
+static Value gatherPages(TensorBuilder &b, PagedAttentionOp op, Value pages,
+                         Value scales) {
   PagedSizes s(op);
   SmallVector<Expr> sizes = {s.runs, s.keyHeads, s.getKeys(),
                              getSizes(pages)[3]};
-  Value rows = b.reshape(
-      b.transpose(b.takeRows(pages, op.getTable()), {0, 2, 1, 3, 4}), sizes);
+  auto gather = [&](Value source) {
+    return b.reshape(
+        b.transpose(b.takeRows(source, op.getTable()), {0, 2, 1, 3, 4}),
+        {s.runs, s.keyHeads, s.getKeys(), getSizes(source)[3]});
+  };
+  Value rows = gather(pages);
+  if (scales) {
+    Value factors = gather(scales);
+    SmallVector<Expr> grouped = getSizes(factors);
+    grouped.push_back(getColumnsOfScale(pages, scales));
+    factors = b.reshape(b.broadcast(factors, {0, 1, 2, 3}, grouped), sizes);
+    rows = b.map<MulOp>(b.cast(rows, getElementTypeOrSelf(scales)), factors);
+    rows = b.cast(rows, op.getType().getElementType());
+  }
   Value ends = b.map<AddOp>(buildField(b, op.getRuns(), step::kPast),
                             buildField(b, op.getRuns(), step::kLength));
   Value isFilled = b.compare(Comparison::Lt, b.iotaLike(rows, 2),
@@ -193,9 +230,10 @@ SmallVector<Value> PagedAttentionOp::decompose(TensorBuilder &b) {
   PagedSizes s(*this);
   Expr longest = getLongest(), group = s.getGroup();
   Type element = getType().getElementType(), wide = getAccumulatorType(element);
-  Value keys = gatherPages(b, *this, getKeys());
-  Value values = getValues() ? gatherPages(b, *this, getValues())
-                             : b.slice(keys, 3, 0, s.valueSize);
+  Value keys = gatherPages(b, *this, getKeys(), getKeyScales());
+  Value values = getValues()
+                     ? gatherPages(b, *this, getValues(), getValueScales())
+                     : b.slice(keys, 3, 0, s.valueSize);
   Value dots =
       b.matmul(gatherQueries(b, *this), b.transpose(keys, {0, 1, 3, 2}), wide);
   Value scores = buildScores(

@@ -133,15 +133,16 @@ static bool isLatent(Value key, Value value) {
 }
 
 Value SequenceAttentionOp::page(StepBuilder &b) {
-  Value keys = b.writeToPages(getKey()), values;
+  Pages keys = b.writeToPages(getKey()), values;
   IntegerAttr valueSize;
   if (isLatent(getKey(), getValue()))
     valueSize = b.getBuilder().getI64IntegerAttr(getType().getDimSize(2));
   else
     values = b.writeToPages(getValue());
   return b.create<PagedAttentionOp>(
-      getQuery(), keys, values, b.getInput(step::kRuns),
-      b.getInput(step::kTable), b.getInput(step::kOwners), getSinks(),
+      getQuery(), keys.rows, keys.scales, values.rows, values.scales,
+      b.getInput(step::kRuns), b.getInput(step::kTable),
+      b.getInput(step::kOwners), getSinks(),
       ExprAttr::get(getContext(), StepBuilder::getLongest()), getScaleAttr(),
       getWindowAttr(), getChunkAttr(), getSoftCapAttr(), valueSize);
 }

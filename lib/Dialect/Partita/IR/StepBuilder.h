@@ -15,6 +15,12 @@ namespace mlir::partita {
 
 namespace step = partita_base::step;
 
+/// Keys or values, as `partita.paged_attention` takes them.
+struct Pages {
+  /// The scales are null unless the rows are 8-bit.
+  Value rows, scales;
+};
+
 /// What the sequence ops of one function keep from step to step.
 struct StepCache {
   /// These stand for the numbers of pages and of slots, which are chosen once
@@ -28,7 +34,7 @@ struct StepCache {
   /// Their globals do not exist yet.
   SmallVector<ReadOp> pages, slots;
   /// For each tensor of keys or values, the pages that it has been written to.
-  DenseMap<Value, Value> written;
+  DenseMap<Value, Pages> written;
   /// For each token, its page and its offset in that.
   Value page, offset;
 };
@@ -47,7 +53,7 @@ public:
   /// Takes `[tokens, heads, size]`, and gives `[pages, heads, page tokens,
   /// size]` with those tokens in their places. Ops that write one tensor share
   /// pages.
-  Value writeToPages(Value rows);
+  Pages writeToPages(Value rows);
 
   /// The slots as the step finds them, each of these sizes.
   Value declareSlots(ArrayRef<Expr> sizes, Type element);
@@ -56,6 +62,7 @@ public:
   }
 
 private:
+  Value scatterToPages(Value rows);
   Value declare(SmallVectorImpl<ReadOp> &reads, StringRef kind, StringRef count,
                 ArrayRef<Expr> sizes, Type element);
 

@@ -34,6 +34,21 @@ struct PagedSizes {
   Expr runs, runPages;
 };
 
+/// The columns of 8-bit `pages` that share one of `scales`.
+inline Expr getColumnsOfScale(Value pages, Value scales) {
+  return floorDiv(getSizes(pages)[3], getSizes(scales)[3]);
+}
+
+/// How far the stretches reach for a token that has `keys` up to its own.
+template <typename OpTy>
+Expr getReachOfParts(OpTy op, Expr keys) {
+  for (IntegerAttr limit : {op.getWindowAttr(), op.getChunkAttr()})
+    if (limit)
+      keys = min(keys, Expr(limit.getInt()) +
+                           (PagedAttentionPartsOp::kAlignment - 1));
+  return keys;
+}
+
 void addPagedOps(Dialect &dialect);
 
 } // namespace mlir::partita

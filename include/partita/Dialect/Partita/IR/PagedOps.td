@@ -11,11 +11,12 @@
 include "partita/Dialect/Partita/IR/PartitaBase.td"
 
 class Partita_PagedOp<string mnemonic, list<Trait> traits>
-    : Partita_Op<mnemonic, traits # [AllElementTypesMatch<["query", "keys"]>,
-                                     Partita_InferTypes]> {
+    : Partita_Op<mnemonic, traits # [AttrSizedOperandSegments, Partita_InferTypes]> {
   dag pages = (ins 3DTensorOf<[Partita_Float]>:$query,
-                   4DTensorOf<[Partita_Float]>:$keys,
-                   Optional<4DTensorOf<[Partita_Float]>>:$values,
+                   4DTensorOf<[Partita_Float, I8]>:$keys,
+                   Optional<4DTensorOf<[F32]>>:$key_scales,
+                   Optional<4DTensorOf<[Partita_Float, I8]>>:$values,
+                   Optional<4DTensorOf<[F32]>>:$value_scales,
                    2DTensorOf<[I32]>:$runs, 2DTensorOf<[I32]>:$table);
   dag scores = (ins Partita_ExprAttr:$longest, F64Attr:$scale,
                     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$window,
@@ -26,7 +27,7 @@ class Partita_PagedOp<string mnemonic, list<Trait> traits>
 }
 
 def Partita_PagedAttentionOp : Partita_PagedOp<"paged_attention",
-    [AttrSizedOperandSegments, Partita_Shardable, Partita_Decomposable,
+    [Partita_Shardable, Partita_Decomposable,
      DeclareOpInterfaceMethods<Partita_CostOpInterface, ["countBytesRead"]>]> {
   let summary = "Causal attention for runs of tokens whose keys lie in pages";
   let description = [{
@@ -51,6 +52,10 @@ def Partita_PagedAttentionOp : Partita_PagedOp<"paged_attention",
     the last `window` of them, and only those in its own aligned `chunk`. With
     `soft_cap`, a scaled score `s` becomes `soft_cap * tanh(s / soft_cap)`.
 
+    Keys and values have the element type of the query, or are `i8` with scales
+    of `[pages, key heads, page tokens, groups]`. Each scale then multiplies an
+    equal share of its row, and the product may be rounded to the query's type.
+
     A token that lies after the run that owns it is padding, and gives zeros.
     What pages hold beyond the end of a run has no effect. No index is checked.
 
@@ -63,7 +68,8 @@ def Partita_PagedAttentionOp : Partita_PagedOp<"paged_attention",
                                    Optional<1DTensorOf<[F32]>>:$sinks), scores);
   let results = (outs 3DTensorOf<[Partita_Float]>:$result);
   let assemblyFormat = [{
-    $query `,` $keys (`,` $values^)? `runs` $runs `table` $table
+    $query `,` $keys (`times` $key_scales^)?
+    (`,` $values^)? (`times` $value_scales^)? `runs` $runs `table` $table
     `owners` $owners (`sinks` $sinks^)? `longest` `(` custom<Expr>($longest) `)`
     `scale` $scale attr-dict `:` functional-type(operands, results)
   }];
@@ -78,21 +84,28 @@ def Partita_PagedAttentionPartsOp : Partita_PagedOp<"paged_attention_parts",
   let summary = "Paged attention over each of several stretches of the keys";
   let description = [{
     What a `partita.paged_attention` becomes on a target with a kernel for it.
-    The keys that each run sees are cut into `parts` stretches, and a token
-    attends to each by itself.
+    The keys that each token sees are cut into `parts` stretches of at least
+    `stretch` keys, and it attends to each by itself. The last ones may be empty.
 
     `outputs` is `[parts, tokens, heads, value size]`, in at least `f32`.
     `logsumexp` is `[parts, tokens, heads]`, and holds the logarithm of each
     softmax's divisor. A token that sees nothing of a stretch gives zeros and
     minus infinity there. Tokens of padding give any values.
   }];
-  let arguments = !con(pages, (ins Partita_ExprAttr:$parts), scores);
+  let arguments = !con(pages, (ins Partita_ExprAttr:$parts,
+      ConfinedAttr<I64Attr, [IntPositive]>:$stretch), scores);
   let results = (outs 4DTensorOf<[F32, F64]>:$outputs,
                       3DTensorOf<[F32, F64]>:$logsumexp);
   let assemblyFormat = [{
-    $query `,` $keys (`,` $values^)? `runs` $runs `table` $table
-    `parts` `(` custom<Expr>($parts) `)` `longest` `(` custom<Expr>($longest) `)`
+    $query `,` $keys (`times` $key_scales^)?
+    (`,` $values^)? (`times` $value_scales^)? `runs` $runs `table` $table
+    `parts` `(` custom<Expr>($parts) `)` `stretch` $stretch
+    `longest` `(` custom<Expr>($longest) `)`
     `scale` $scale attr-dict `:` functional-type(operands, results)
+  }];
+  let extraClassDeclaration = [{
+    /// Stretches start at multiples of this, as the steps of kernels do.
+    static constexpr int64_t kAlignment = 64;
   }];
 }
 

@@ -1,0 +1,271 @@
+//===- PagedFewRows.cpp - Few queries over pages --------------------------===//
+//
+// Part of Partita, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// The products read the pages where they lie, and rearrange them in registers.
+// They are bound by memory, so each fetches what the other needs next, a row
+// for each of its own.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Conversion/KernelToVector/PagedUnits.h"
+#include "Conversion/KernelToVector/VectorSweep.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+using namespace mlir::partita;
+using namespace mlir::partita::host;
+using lowering::Sweep;
+
+/// The vectors of values that each row of a tile sums into.
+static constexpr int64_t tileVectors = 4;
+
+namespace {
+class FewRowsSweep final : public VectorSweep {
+public:
+  FewRowsSweep(KernelBuilder &b, const Sweep &sweep, const PagedUnit &unit,
+               SeenKeys seen, const PagedUnit &next)
+      : VectorSweep(b, sweep,
+                    {b.unit.getLanes(), PagedUnit::keysPerBlock,
+                     /*clearsSums=*/true, PagedMath(b, sweep).isPaired}),
+        unit(unit), next(next), seen(seen), math(b, sweep),
+        keys{b, sweep.factors.front().rhs, unit.head},
+        values{b, sweep.value, unit.head},
+        headSize(sweep.factors.front().depth),
+        depth(headSize / math.getPacking()),
+        weights(math.isPaired ? b.allocate(type, rowCapacity, blockColumns / 2)
+                              : dots.front()) {}
+  void emit() { emitGroup(unit.head, unit.rows); }
+
+private:
+  void forEachBlock(function_ref<void()> body) override {
+    unit.forEachBlock(b, [&](Span block) {
+      columns = block;
+      body();
+    });
+  }
+  void multiply() override;
+  void addWeightedValues() override;
+  Value hide(Value scores, Index column, Lanes lanes) override;
+  Value mapWeights(Function function) override;
+  Value exp(Value value) override { return math.exp(value); }
+
+  /// Cuts the heads that share keys into even tiles.
+  int64_t chooseTileRows(int64_t most) const {
+    int64_t count = std::max<int64_t>(sweep.rows.getKnownDivisor(), 1);
+    return llvm::divideCeil(count, llvm::divideCeil(count, most));
+  }
+  /// Rows past the end repeat the last one.
+  Value spreadElement(const Matrix &matrix, Index ownRow, Index column) {
+    Index offset = matrix.getOffset(ownRow.min(rows.size() - 1), column);
+    return b.spread(b.load(matrix.buffer, offset), width);
+  }
+  Values addProducts(Index firstRow, Index firstKey, Index first, int64_t count,
+                     ValueRange before);
+  PagedUnit findNextBlock();
+  void addWeightedTile(Index firstRow, int64_t tileRows, Index column,
+                       int64_t count, const PagedUnit &nextBlock);
+
+  const PagedUnit &unit, &next;
+  SeenKeys seen;
+  PagedMath math;
+  PagedRows keys, values;
+  int64_t headSize, depth;
+  /// As the product with the values takes them.
+  Matrix weights;
+};
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// Queries times keys
+//===----------------------------------------------------------------------===//
+
+/// Transposes as many vectors as they have lanes: within 128 bits, and then
+/// those pieces as wholes. Each such shuffle is one instruction.
+static Values transposeVectors(LoopBuilder &b, ArrayRef<Value> vectors) {
+  auto lanes = static_cast<int64_t>(vectors.size());
+  int64_t side = 128 / getElementTypeOrSelf(vectors[0]).getIntOrFloatBitWidth();
+  Values turned;
+  for (int64_t first = 0; first < lanes; first += side)
+    llvm::append_range(turned,
+                       transposeSquares(b, Values(vectors.slice(first, side))));
+  for (int64_t pieces = lanes / side; pieces > 1; pieces /= 2) {
+    Values next;
+    for (int64_t i : llvm::seq(lanes)) {
+      int64_t parity = i / (lanes / 2), place = i % (lanes / 2);
+      auto mask = llvm::map_to_vector(llvm::seq(lanes), [&](int64_t lane) {
+        return ((lane / side * 2 + parity) * side) + (lane % side);
+      });
+      int64_t low = (place / side * 2 * side) + (place % side);
+      next.push_back(
+          vector::ShuffleOp::create(b, turned[low], turned[low + side], mask));
+    }
+    turned = next;
+  }
+  return turned;
+}
+
+/// Adds `count` steps of the depth, from `first` on, to a vector for each row
+/// of a tile, whose lanes are keys.
+Values FewRowsSweep::addProducts(Index firstRow, Index firstKey, Index first,
+                                 int64_t count, ValueRange before) {
+  Values ofKeys;
+  for (int64_t lane : llvm::seq(width)) {
+    Index key = firstKey + lane;
+    if (!isMultipleOf(sweep.columns, width))
+      key = key.min(columns.end - 1);
+    ofKeys.push_back(math.readKey(keys, key, first, count));
+  }
+  Values ofSteps = transposeVectors(b, ofKeys), totals = before;
+  for (int64_t step : llvm::seq(count))
+    for (auto [i, total] : llvm::enumerate(totals))
+      total = math.multiplyAdd(
+          spreadElement(packedRows.front(), firstRow + i, first + step),
+          ofSteps[step], total);
+  return totals;
+}
+
+void FewRowsSweep::multiply() {
+  int64_t tileRows = chooseTileRows(b.unit.registers / 4);
+  int64_t whole = depth / width, pieces = llvm::divideCeil(depth, width);
+  auto multiplyTile = [&](Index firstRow, Index firstKey) {
+    auto addPiece = [&](Index piece, int64_t count, ValueRange before) {
+      b.loop({piece * width / pieces, (piece + 1) * width / pieces}, 1,
+             [&](Index lane) {
+               values.prefetch((firstKey + lane).min(columns.end - 1),
+                               b.index(0), sweep.width);
+             });
+      return addProducts(firstRow, firstKey, piece * width, count, before);
+    };
+    Values totals(tileRows, b.constant(getLaneType(type, width), 0));
+    totals = b.loop(b.upTo(whole), 1, totals, [&](Index piece, ValueRange own) {
+      return addPiece(piece, width, own);
+    });
+    if (whole < pieces)
+      totals = addPiece(b.index(whole), depth % width, totals);
+    for (auto [i, total] : llvm::enumerate(totals))
+      b.store(total, dots.front().buffer,
+              dots.front().getOffset(firstRow + i, firstKey - columns.begin),
+              {width, {}});
+  };
+  // Counting tiles shows LLVM that the keys of one are on one page.
+  Span tiles = {columns.begin / width, columns.end.ceilDiv(width)};
+  b.loop(b.upTo(rows.size()), tileRows, [&](Index firstRow) {
+    b.loop(tiles, 1, [&](Index tile) { multiplyTile(firstRow, tile * width); });
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// The softmax
+//===----------------------------------------------------------------------===//
+
+Value FewRowsSweep::hide(Value scores, Index column, Lanes) {
+  Type i32 = b.getI32Type();
+  Value key = arith::IndexCastOp::create(b, i32, column);
+  Value start =
+      apply<arith::SubIOp>(key, b.load(seen.firsts, row - group.begin));
+  return hideScores(b, scores,
+                    apply<arith::AddIOp>(b.getLaneNumbers(i32, width), start),
+                    b.spread(b.load(seen.counts, row - group.begin), width));
+}
+
+Value FewRowsSweep::mapWeights(Function function) {
+  const Matrix &scores = dots.front();
+  Span own = b.upTo(columns.size());
+  b.loop(own, width, [&](Index column) {
+    Index offset = scores.getOffset(row - rows.begin, column);
+    Value mapped = function(b.load(scores.buffer, offset, {width, {}}));
+    b.store(mapped, scores.buffer, offset, {width, {}});
+    if (!math.isPaired)
+      return;
+    Value halves = arith::TruncIOp::create(
+        b, getLaneType(b.getI16Type(), width), math.roundWeights(mapped, 0));
+    Value pairs =
+        vector::BitCastOp::create(b, VectorType::get(width / 2, type), halves);
+    b.store(pairs, weights.buffer,
+            weights.getOffset(row - rows.begin, column / 2), {width / 2, {}});
+  });
+  auto addInOrder = [&](Index column, ValueRange before) {
+    Index offset = scores.getOffset(row - rows.begin, column);
+    Value total = before[0];
+    for (int64_t lane : llvm::seq(width))
+      total = b.add(total, b.load(scores.buffer, offset + lane));
+    return Values{total};
+  };
+  return b.loop(own, width, b.constant(type, 0), addInOrder)[0];
+}
+
+//===----------------------------------------------------------------------===//
+// Weights times values
+//===----------------------------------------------------------------------===//
+
+/// It may be the first of the next unit. Without any, gives this one.
+PagedUnit FewRowsSweep::findNextBlock() {
+  Value continues = columns.end.isLess(unit.keys.end);
+  Value hasNext = next.keys.begin.isLess(next.keys.end);
+  auto pick = [&](Index inThis, Index inNext, Index otherwise) {
+    return b.index(
+        b.select(continues, inThis, b.select(hasNext, inNext, otherwise)));
+  };
+  PagedUnit block;
+  for (auto [own, later] : llvm::zip_equal(unit.head, next.head))
+    block.head.push_back(pick(own, later, own));
+  block.keys = {pick(columns.end, next.keys.begin, columns.begin),
+                pick(unit.keys.end, next.keys.end, columns.end)};
+  return block;
+}
+
+void FewRowsSweep::addWeightedTile(Index firstRow, int64_t tileRows,
+                                   Index column, int64_t count,
+                                   const PagedUnit &nextBlock) {
+  int64_t packing = math.getPacking(), vectors = llvm::divideCeil(count, width);
+  auto addStep = [&](Index step, ValueRange before) {
+    Index place = step * packing;
+    for (int64_t i : llvm::seq(packing))
+      PagedRows{b, keys.region, nextBlock.head}.prefetch(
+          (nextBlock.keys.begin + place + i).min(nextBlock.keys.end - 1),
+          column * headSize / sweep.width,
+          llvm::divideCeil(count * headSize, sweep.width));
+    Values factors, after;
+    for (int64_t i : llvm::seq(tileRows))
+      factors.push_back(spreadElement(weights, firstRow + i, step));
+    for (int64_t at = 0; at < count; at += width) {
+      Value value = math.readValue(values, {columns.begin + place, columns.end},
+                                   column + at, std::min(count - at, width));
+      for (Value factor : factors)
+        after.push_back(math.multiplyAdd(factor, value, before[after.size()]));
+    }
+    return after;
+  };
+  Values tile(vectors * tileRows, b.constant(getLaneType(type, width), 0));
+  tile = b.loop(b.upTo(columns.size().ceilDiv(packing)), 1, tile, addStep);
+  for (auto [i, sum] : llvm::enumerate(tile)) {
+    Index offset = sums.getOffset(firstRow + (i % tileRows),
+                                  column + i / tileRows * width);
+    b.store(b.add(sum, b.load(sums.buffer, offset, {width, {}})), sums.buffer,
+            offset, {width, {}});
+  }
+}
+
+void FewRowsSweep::addWeightedValues() {
+  PagedUnit nextBlock = findNextBlock();
+  int64_t tileRows = chooseTileRows(b.unit.registers * 5 / 8 / tileVectors);
+  int64_t strip = tileVectors * width, rest = sweep.width % strip;
+  b.loop(b.upTo(rows.size()), tileRows, [&](Index firstRow) {
+    b.loop(b.upTo(sweep.width - rest), strip, [&](Index column) {
+      addWeightedTile(firstRow, tileRows, column, strip, nextBlock);
+    });
+    if (rest > 0)
+      addWeightedTile(firstRow, tileRows, b.index(sweep.width - rest), rest,
+                      nextBlock);
+  });
+}
+
+void host::attendWithFewRows(KernelBuilder &b, const Sweep &sweep,
+                             const PagedUnit &unit, SeenKeys seen,
+                             const PagedUnit &next) {
+  FewRowsSweep(b, sweep, unit, seen, next).emit();
+}
