@@ -137,6 +137,9 @@ class _Parser:
         scores = self.scores(node)
         return None if scores.sights and factor < _LEAST_FACTOR else scores.times(factor)
 
+    def _maximum(self, node: fx.Node, floor: fx.Node) -> _Scores | None:
+        return self.scores(node) if (self._patterns.number(floor) or 0) <= _HIDDEN else None
+
     def _tanh(self, node: fx.Node) -> _Scores | None:
         scores = self.scores(node)
         is_bare = scores.factors and scores == _Scores(scores.factors, scores.scale)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -41,6 +42,7 @@ class Hooks(TorchFunctionMode):
         """What the model takes for views."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args = tuple(x.item() if isinstance(x, np.generic) else x for x in args)
         if func is F.scaled_dot_product_attention and args and args[0].dim() == 4:
             return self._scaled_dot_product(*args, **kwargs or {})
         if func in (torch.max, Tensor.max) and len(args) == 1 and args[0] is self.positions:

@@ -94,7 +94,7 @@ def _explained(failure: BaseException) -> Exception:
     reason = str(failure).partition("\n")[0]
     if isinstance(failure, NeedsValues):
         reason = "its Python depends on the number of tokens"
-    elif isinstance(failure.__cause__, _DATA_DEPENDENT):
+    elif isinstance(failure.__cause__, _DATA_DEPENDENT) or "got FakeTensor" in reason:
         reason = "its Python depends on a tensor's values"
     elif not isinstance(failure, Declined):
         reason = f"it raises {type(failure).__name__}: {reason}"
