@@ -30,7 +30,7 @@ _ALLOWED_GROWTH = 4 * _MIB
 
 
 def _text_of(choice: Json) -> str:
-    message = choice.get("message", choice.get("delta", {}))
+    message = choice.get("message") or choice.get("delta") or {}
     arguments = "".join(call["function"]["arguments"] for call in message.get("tool_calls", ()))
     return arguments or message.get("content") or choice.get("text", "")
 

@@ -261,7 +261,8 @@ def _arguments_schema(function: Function) -> Json:
 
 def _for_template(messages: Sequence[Message]) -> list[Json]:
     """In transformers' conventions."""
-    converted, called = [], {}
+    converted = []
+    called: dict[str | None, str] = {}
     for message in messages:
         entry = message.model_dump(exclude_none=True)
         entry["role"] = "system" if message.role == "developer" else message.role

@@ -10,7 +10,7 @@ import json
 import resource
 import signal
 import sys
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
 import jinja2.ext
 import jinja2.nodes
@@ -21,7 +21,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 class _GenerationTag(jinja2.ext.Extension):
     """Marks the assistant's words for training, and here only gives them."""
 
-    tags: ClassVar[set[str]] = {"generation"}
+    tags = {"generation"}  # noqa: RUF012
 
     def parse(self, parser: jinja2.parser.Parser) -> jinja2.nodes.Node:
         line = next(parser.stream).lineno
