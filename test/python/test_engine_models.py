@@ -1,6 +1,7 @@
 """What an engine makes of a model's code. `./dev families` tries every type of decoder."""
 
 import copy
+import functools
 import re
 
 import peft
@@ -37,6 +38,7 @@ def test_windows_sinks_and_experts_on_two_devices(one_target):
     assert_served(model, one_target, device_map=even_map(model))
 
 
+@exhaustive
 def test_attention_that_is_written_out_with_a_bias(one_target):
     assert_served(decoder("mpt", n_layers=1), one_target)
 
@@ -158,6 +160,19 @@ def test_tokens_must_not_meet(change, reason):
     model.model.norm.register_forward_hook(lambda _module, _inputs, output: change(output))
     with pytest.raises(CannotCompile, match=f"cannot serve LlamaForCausalLM: .*({reason})"):
         captured(model)
+
+
+def test_own_function_for_attention_is_tried(monkeypatch):
+    llama = hf.models.llama.modeling_llama
+    usual = llama.eager_attention_forward
+
+    @functools.wraps(usual)
+    def sharper(module, query, *operands, **keywords):
+        return usual(module, query * 2, *operands, **keywords)
+
+    monkeypatch.setattr(llama, "eager_attention_forward", sharper)
+    with pytest.raises(CannotCompile, match="computes more than a softmax"):
+        captured(one_layer(attention="eager"))
 
 
 def test_models_that_are_no_decoders():

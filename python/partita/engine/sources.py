@@ -2,7 +2,9 @@
 
 import inspect
 import os
+import shutil
 import tempfile
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -90,6 +92,22 @@ def _open_checkpoint(
     return _image(start.decoder, start.text_files, options, steps, name=name, **fields)
 
 
+class _TextFolder:
+    """Lasts as long as this object does, in the process that made it."""
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="partita-text-"))
+        weakref.finalize(self, self._remove, self.path, os.getpid())
+        for name, contents in files.items():
+            (self.path / name).parent.mkdir(exist_ok=True)
+            (self.path / name).write_bytes(contents)
+
+    @staticmethod
+    def _remove(path: Path, process: int) -> None:
+        if os.getpid() == process:
+            shutil.rmtree(path, ignore_errors=True)
+
+
 def _image(
     decoder: Decoder,
     text_files: Mapping[str, bytes],
@@ -105,11 +123,8 @@ def _image(
         )
     program = compile_mlir(decoder.text, options.for_steps(decoder.device_map, steps))
     if text_files:
-        owner = tempfile.TemporaryDirectory(prefix="partita-text-")
-        fields |= {"text_owner": owner, "text_folder": Path(owner.name)}
-        for name, contents in text_files.items():
-            (path := Path(owner.name, name)).parent.mkdir(exist_ok=True)
-            path.write_bytes(contents)
+        owner = _TextFolder(text_files)
+        fields |= {"text_owner": owner, "text_folder": owner.path}
     return Image(
         program=program,
         target=options.target,

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import queue
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from partita.engine.capture.ops import sequence_attention, visibility
+from partita.engine.capture.probing import Replaced
 from partita.engine.capture.tables import look_up_slices
 from partita.recording.refusals import Declined
 
@@ -36,6 +38,8 @@ class Hooks(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.routing = Routing()
+        self.replaced = queue.SimpleQueue[Replaced]()
+        """The recorder would undo what is added to a list."""
         self.positions: Tensor | None = None
         self._by_token: dict[int, tuple[Tensor, Tensor]] = {}
         self._copies: dict[int, Tensor] = {}
@@ -136,7 +140,14 @@ def _attention(
         attention_mask = _causal(query)
     sinks = None if is_sdpa else keywords.get("s_aux")
     soft_cap = keywords.get("softcap") if "softcap" in named else None
-    scale = keywords.get("scaling")
+    if (scale := keywords.get("scaling")) is None:
+        scale = query.shape[-1] ** -0.5
+    # Computed sinks have no values yet.
+    if is_eager and (sinks is None or isinstance(sinks, nn.Parameter)):
+        plain = {k: x for k, x in keywords.items() if x is sinks or not isinstance(x, Tensor)}
+        sizes = [(x.shape[1], x.shape[3]) for x in (query, key, value)]
+        function = functools.partial(configured, module, **plain)
+        hooks.replaced.put(Replaced(function, sizes, scale, sinks, soft_cap))
     return hooks.attend(query, key, value, attention_mask, scale, sinks, soft_cap), None
 
 

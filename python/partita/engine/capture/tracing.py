@@ -16,6 +16,7 @@ import partita
 from partita import patches
 from partita.capture import context, dynamo
 from partita.engine.capture import hooks
+from partita.engine.capture.probing import check_replacement
 from partita.engine.capture.row import Refusal, Row
 from partita.errors import Error
 from partita.recording.arguments import Arguments
@@ -81,7 +82,10 @@ def _record(model: nn.Module, active: hooks.Hooks) -> Snapshot:
         try:
             with _adapted(model, active):
                 variation = Variation(arguments, (), ())
-                return record_once(_logits_of(model, active), arguments, variation, _CPU)
+                snapshot = record_once(_logits_of(model, active), arguments, variation, _CPU)
+                while not active.replaced.empty():
+                    check_replacement(active.replaced.get())
+                return snapshot
         except context.RecordAgain as again:
             again.action()
         except (Declined, NeedsValues, Exception) as failure:
@@ -89,7 +93,7 @@ def _record(model: nn.Module, active: hooks.Hooks) -> Snapshot:
 
 
 def _explained(failure: BaseException) -> Exception:
-    if isinstance(failure, Error):
+    if isinstance(failure, Error | Refusal):
         return failure
     reason = str(failure).partition("\n")[0]
     if isinstance(failure, NeedsValues):
