@@ -35,3 +35,11 @@ def avx2_cpu(monkeypatch):
     if torch.backends.cpu.get_cpu_capability() != "AVX512":
         pytest.skip("is only another case on a machine with AVX-512")
     compile_for("x86-64-v3", monkeypatch)
+
+
+@pytest.fixture
+def skylake_cpu(monkeypatch):
+    """Compiles for AVX-512 with no dot products."""
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+        pytest.skip("needs a machine with AVX-512")
+    compile_for("x86-64-v4", monkeypatch)
