@@ -77,6 +77,8 @@ typedef enum PartitaDType {
   PartitaI16,
   PartitaI32,
   PartitaI64,
+  PartitaF8E4M3FN,
+  PartitaF8E5M2,
 } PartitaDType;
 
 /// In a signature, a size that differs from call to call.

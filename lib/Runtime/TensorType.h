@@ -26,7 +26,7 @@ struct DTypeInfo {
 };
 
 /// Indexed by PartitaDType.
-inline constexpr std::array<DTypeInfo, 10> dtypes = {{{"f16", 2},
+inline constexpr std::array<DTypeInfo, 12> dtypes = {{{"f16", 2},
                                                       {"bf16", 2},
                                                       {"f32", 4},
                                                       {"f64", 8},
@@ -35,7 +35,9 @@ inline constexpr std::array<DTypeInfo, 10> dtypes = {{{"f16", 2},
                                                       {"ui8", 1},
                                                       {"i16", 2},
                                                       {"i32", 4},
-                                                      {"i64", 8}}};
+                                                      {"i64", 8},
+                                                      {"f8E4M3FN", 1},
+                                                      {"f8E5M2", 1}}};
 
 /// Returns the size of a tensor, unless a dimension is negative or the size
 /// overflows.

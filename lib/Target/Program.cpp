@@ -26,6 +26,10 @@ static T &append(std::vector<std::unique_ptr<T>> &list) {
 
 static format::DType getDType(Type element) {
   using format::DType;
+  if (isa<Float8E4M3FNType>(element))
+    return DType::F8E4M3FN;
+  if (isa<Float8E5M2Type>(element))
+    return DType::F8E5M2;
   if (isa<FloatType>(element))
     return element.isF16()    ? DType::F16
            : element.isBF16() ? DType::BF16

@@ -12,26 +12,27 @@
 
 namespace partita::tools {
 namespace {
-/// An IEEE 754 type of 16 bits. Compilers differ in which they offer.
-template <int fractionBits>
+/// A float of 8 or 16 bits. Compilers differ in which they offer. One that
+/// `isFinite` has no infinity, and only its greatest bits are a NaN.
+template <typename Bits, int fractionBits, bool isFinite = false>
 struct SmallFloat {
-  static constexpr int maxExponent = (1 << (14 - fractionBits)) - 1;
-  static constexpr int minExponent = 1 - maxExponent;
+  static constexpr int sign = 1 << (8 * sizeof(Bits) - 1);
   static constexpr int unit = 1 << fractionBits;
-  static constexpr int sign = 0x8000, infinity = sign - unit;
+  static constexpr int minExponent = 2 - sign / unit / 2;
+  static constexpr int overflow = sign - (isFinite ? 1 : unit);
 
   /// Rounds to the nearest value, and ties to the even one.
   static SmallFloat from(double value) {
     double magnitude = std::abs(value);
-    int bits = std::isnan(value) ? infinity + unit / 2 : infinity;
-    if (magnitude < std::ldexp(2, maxExponent)) {
+    int bits = std::isnan(value) ? overflow | unit / 2 : overflow;
+    if (std::isfinite(value)) {
       int exponent = std::max(std::ilogb(magnitude), minExponent);
       // A fraction that rounds up carries into the exponent, as it should.
-      bits = (exponent - minExponent) * unit +
-             static_cast<int>(std::nearbyint(
-                 std::ldexp(magnitude, fractionBits - exponent)));
+      bits = std::min(bits, (exponent - minExponent) * unit +
+                                static_cast<int>(std::nearbyint(std::ldexp(
+                                    magnitude, fractionBits - exponent))));
     }
-    return {static_cast<uint16_t>(std::signbit(value) ? bits | sign : bits)};
+    return {static_cast<Bits>(std::signbit(value) ? bits | sign : bits)};
   }
 
   double toDouble() const {
@@ -39,12 +40,12 @@ struct SmallFloat {
     int steps = std::max(magnitude / unit - 1, 0);
     double value = std::ldexp(magnitude - steps * unit,
                               steps + minExponent - fractionBits);
-    if (magnitude >= infinity)
-      value = magnitude == infinity ? INFINITY : NAN;
+    if (magnitude >= overflow)
+      value = magnitude == overflow && !isFinite ? INFINITY : NAN;
     return bits & sign ? -value : value;
   }
 
-  uint16_t bits;
+  Bits bits;
 };
 
 struct Boolean {
@@ -57,9 +58,13 @@ template <typename Visit>
 static auto visitType(PartitaDType dtype, Visit visit) {
   switch (dtype) {
   case PartitaF16:
-    return visit(SmallFloat<10>{});
+    return visit(SmallFloat<uint16_t, 10>{});
   case PartitaBF16:
-    return visit(SmallFloat<7>{});
+    return visit(SmallFloat<uint16_t, 7>{});
+  case PartitaF8E4M3FN:
+    return visit(SmallFloat<uint8_t, 3, /*isFinite=*/true>{});
+  case PartitaF8E5M2:
+    return visit(SmallFloat<uint8_t, 2>{});
   case PartitaF32:
     return visit(float{});
   case PartitaF64:
@@ -90,7 +95,11 @@ static std::optional<T> parseElement(std::string_view text) {
     return Boolean{isTrue};
   } else {
     std::optional<double> value = parseNumber<double>(text);
-    if (!value || std::isinf(T::from(*value).toDouble()) != std::isinf(*value))
+    if (!value)
+      return std::nullopt;
+    if (double rounded = T::from(*value).toDouble();
+        std::isinf(rounded) != std::isinf(*value) ||
+        std::isnan(rounded) != std::isnan(*value))
       return std::nullopt;
     return T::from(*value);
   }

@@ -16,7 +16,7 @@ static constexpr std::string_view magic = "\x93NUMPY";
 
 /// Indexed by PartitaDType.
 static constexpr std::array<std::string_view, dtypes.size()> typeCodes = {
-    "f2", "", "f4", "f8", "b1", "i1", "u1", "i2", "i4", "i8"};
+    "f2", "", "f4", "f8", "b1", "i1", "u1", "i2", "i4", "i8", "", ""};
 
 namespace {
 struct Header {

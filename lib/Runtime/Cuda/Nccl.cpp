@@ -25,7 +25,7 @@ static constexpr int ncclSuccess = 0, ncclInProgress = 7, ncclSum = 0,
 
 /// The ncclDataType_t of each PartitaDType.
 static constexpr std::array<int, dtypes.size()> ncclTypes = {
-    6, 9, 7, 8, unsupported, 0, 1, unsupported, 2, 4};
+    6, 9, 7, 8, unsupported, 0, 1, unsupported, 2, 4, unsupported, unsupported};
 
 struct NcclApi {
   template <typename Function>

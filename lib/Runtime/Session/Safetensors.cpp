@@ -18,7 +18,8 @@ using nlohmann::json;
 
 /// Indexed by PartitaDType.
 static constexpr std::array<std::string_view, dtypes.size()> typeNames = {
-    "F16", "BF16", "F32", "F64", "BOOL", "I8", "U8", "I16", "I32", "I64"};
+    "F16", "BF16", "F32", "F64", "BOOL",    "I8",
+    "U8",  "I16",  "I32", "I64", "F8_E4M3", "F8_E5M2"};
 
 static std::vector<int64_t> getSizes(const json &entry, const char *key) {
   auto isSize = [](const json &size) {

@@ -180,6 +180,8 @@ class Builder:
 
     def compare(self, name: str, lhs: Operand, rhs: Operand) -> Value:
         lhs, rhs = self._aligned(lhs, rhs)
+        if lhs.dtype.is_floating_point and lhs.dtype.itemsize == 1:
+            lhs, rhs = lhs.to(torch.float32), rhs.to(torch.float32)
         return self.functional(f"compare {name} {lhs}, {rhs}", [lhs, rhs], lhs.shape, torch.bool)
 
     def select(self, condition: Value, on_true: Operand, on_false: Operand) -> Value:

@@ -19,9 +19,13 @@ _ELEMENT_TYPES = {
     torch.int16: "i16",
     torch.int32: "i32",
     torch.int64: "i64",
+    torch.float8_e4m3fn: "f8E4M3FN",
+    torch.float8_e5m2: "f8E5M2",
 }
 # MLIR writes infinity and NaN as their bits.
 _INFINITY_AND_NAN = {
+    torch.float8_e4m3fn: (0x7E, 0x7F),  # It saturates.
+    torch.float8_e5m2: (0x7C, 0x7F),
     torch.float16: (0x7C00, 0x7E00),
     torch.bfloat16: (0x7F80, 0x7FC0),
     torch.float32: (0x7F80 << 16, 0x7FC0 << 16),

@@ -11,7 +11,10 @@ from partita.errors import Error
 from partita.native.runtime import HOST_MEMORY, MAPPED_FILE, Program, Tensor, check, library
 
 # By PartitaDType, as safetensors spells them.
-_DTYPES = ("F16", "BF16", "F32", "F64", "BOOL", "I8", "U8", "I16", "I32", "I64")
+_DTYPES = (
+    *("F16", "BF16", "F32", "F64", "BOOL", "I8", "U8", "I16", "I32", "I64"),
+    *("F8_E4M3", "F8_E5M2"),
+)
 
 Allocate = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_int32, c_int64)
 Deallocate = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_void_p)
