@@ -16,7 +16,7 @@ from partita.formats.packed import Encoding, Packed, interleave
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 FLOAT8 = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
-# Of a row's result, in the 2-norm. Inputs of 8 bits are as coarse as bf16 is.
+# Of a row's result, in the 2-norm.
 TOLERANCES = {F32: 2e-6, F16: 1.5e-3, BF16: 1.2e-2}
 exhaustive = pytest.mark.exhaustive
 
@@ -130,9 +130,11 @@ class Checks:
         self.expected.append((result, tolerance, f"{weight.layout} on {list(x.shape)} of {dtype}"))
 
     def add_product(self, weight, rows, dtype, function=F.linear, depth=-1):
-        coarsest = BF16 if weight.rounds_inputs and dtype != F32 else dtype
         x = sample(rows, weight.values.shape[depth], dtype=dtype)
-        self.add(weight, function, x, dtype, TOLERANCES[coarsest])
+        if weight.rounds_inputs and dtype != F32:  # These lose nothing in 8 bits.
+            x = (x * 40).round().clamp(-127, 127) / 64
+            x[:, ::16] = torch.where(x[:, ::16] < 0, -127 / 64, 127 / 64)
+        self.add(weight, function, x, dtype, TOLERANCES[dtype])
 
     def add_lookup(self, weight, dtype):
         self.add(weight, F.embedding, torch.randperm(len(weight.values)), dtype)
