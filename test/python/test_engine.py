@@ -60,12 +60,11 @@ def test_threads_share_an_engine(model, engine):
     assert engine.metrics().used_tokens == 0
 
 
-def test_requests_are_preempted_in_a_small_cache(model, saved):
+def test_requests_take_turns_in_a_small_cache(model, saved):
     engine, prompts = partita.Engine(saved, cache_tokens=160), prompts_of(30, 31, 29)
     with pytest.raises(TooLong, match=r"request 1: .* the cache holds 160 tokens"):
         engine.generate(prompts_of(3, 160), 1)
     assert engine.generate(prompts, 40) == greedy(model, prompts, 40)
-    assert engine.metrics().preemptions > 0
     assert len(engine.generate(prompts_of(150))[0]) == 10
 
 
