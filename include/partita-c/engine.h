@@ -154,6 +154,9 @@ typedef struct PartitaRequestOptions {
   int64_t maskWords;
   /// Unless it is zero, partitaEngineWaitForNews gives this for the request.
   uint64_t tag;
+  /// Fewer unread tokens than this are no news, unless the request has ended or
+  /// waits for a mask.
+  int64_t tokensPerNews;
 } PartitaRequestOptions;
 
 typedef enum PartitaFinish {

@@ -133,6 +133,13 @@ def test_masks_and_log_probabilities(model, engine):
     assert request.finish_reason == "length"
 
 
+def test_events_may_wait_for_several_tokens(engine):
+    events = queue.SimpleQueue()
+    request = engine.submit([1], 300, on_event=lambda: events.put(1), event_tokens=1000)
+    events.get(timeout=60)
+    assert len(request.read(wait=False)) == 300
+
+
 @pytest.mark.parametrize(
     ("prompts", "settings", "message"),
     [

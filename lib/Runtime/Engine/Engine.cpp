@@ -104,7 +104,7 @@ void Engine::announce() {
       request->awaitedCount = PARTITA_UNLIMITED;
       request->progressed.notify_all();
     }
-    if (request->tag && !std::exchange(request->isAnnounced, true))
+    if (request->hasNews() && !std::exchange(request->isAnnounced, true))
       news.push_back(request->tag);
   }
   scheduler.changed.clear();

@@ -34,7 +34,8 @@ Request::Request(const PartitaRequestOptions &options, const Limits &limits)
       stopTokens(readTokens(options.stopTokens, options.stopTokenCount,
                             limits.vocabulary, "the stop tokens")),
       reportsLogProbabilities(options.reportsLogProbabilities),
-      sampler(options, tokens, limits.vocabulary), tag(options.tag) {}
+      sampler(options, tokens, limits.vocabulary), tag(options.tag),
+      tokensPerNews(options.tokensPerNews) {}
 
 PartitaFinish Request::append(Token token) {
   tokens.push_back(token);

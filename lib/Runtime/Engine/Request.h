@@ -28,6 +28,9 @@ struct Request {
   int64_t countUncomputed() const { return getLength() - sequence.computed; }
   int64_t countUnread() const { return getLength() - promptSize - readCount; }
   bool hasEnded() const { return finish != PartitaFinishNone; }
+  bool hasNews() const {
+    return tag && (hasEnded() || awaitsMask || countUnread() >= tokensPerNews);
+  }
 
   /// Adds a token to the output, and returns how that ends the request.
   PartitaFinish append(Token token);
@@ -56,6 +59,7 @@ struct Request {
   /// Those of the unread tokens.
   std::vector<PartitaLogProbabilities> logProbabilities;
   const uint64_t tag;
+  const int64_t tokensPerNews;
   bool isAnnounced = false;
   /// Waiters are woken only at the end, or by this many unread tokens.
   int64_t awaitedCount = PARTITA_UNLIMITED;

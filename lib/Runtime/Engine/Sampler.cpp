@@ -64,7 +64,8 @@ std::vector<uint32_t> readMask(const uint32_t *mask, int64_t words,
 }
 
 static uint64_t drawSeed() {
-  std::random_device device;
+  // Making one asks the CPU for its features, which a hypervisor makes slow.
+  thread_local std::random_device device;
   return uint64_t{device()} << 32 | device();
 }
 

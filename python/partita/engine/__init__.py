@@ -146,13 +146,15 @@ class Engine:
         logprobs: int | None = None,
         mask: Any = None,
         on_event: Callable[[], None] | None = None,
+        event_tokens: int = 1,
         **settings: Unpack[Settings],
     ) -> Request:
         """Starts a request, and never waits.
 
         With `logprobs`, each token has its log-probability and that many alternatives. With a
         `mask` of the tokens that may come first, the request waits for `allow` after each token.
-        Another thread calls `on_event` when there is something to read, once for each `read`.
+        Another thread calls `on_event` once for each `read`: when `event_tokens` are unread, when
+        the request waits for a mask, or at its end.
         """
         engine, template = (
             self._ready().engine,
@@ -164,6 +166,7 @@ class Engine:
             template.set_mask(mask)
         options = template.for_prompt(prompt)
         options.reportsLogProbabilities = logprobs is not None
+        options.tokensPerNews = read_count("event_tokens", event_tokens)
 
         def start(tag: int) -> Request:
             options.tag = tag
@@ -173,7 +176,7 @@ class Engine:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the programs, the weights, the tokenizer and the chat template."""
-        saving.save(self._ready(), Path(folder))
+        saving.save(self._ready(), Path(folder).expanduser())
 
     def report(self) -> EngineReport:
         """Tells of the steps that ran during the last `generate` or `stream`."""

@@ -1,9 +1,7 @@
 """Opens the models of an engine, and hands them to the runtime."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from partita.engine import saved
@@ -31,9 +29,7 @@ class Loaded:
 
 
 def load(source: Any, draft: Any, options: Mapping[str, Any], limits: Mapping[str, int]) -> Loaded:
-    is_saved = _is_saved(source)
-    if is_saved:
-        manifest = saved.read_manifest(Path(source))
+    if manifest := saved.find_manifest(source):
         images = [saved.open_image(manifest, saved.MODEL, options)]
         if draft is None and manifest.draft == saved.DRAFT:
             images.append(saved.open_image(manifest, saved.DRAFT, _draft_placement(images[0])))
@@ -49,13 +45,9 @@ def load(source: Any, draft: Any, options: Mapping[str, Any], limits: Mapping[st
     try:
         return _start(images, drafts_ngrams, limits)
     except Unfit:
-        if not is_saved:
+        if not manifest:
             raise
     return _start([saved.compiled_again(image) for image in images], drafts_ngrams, limits)
-
-
-def _is_saved(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) and saved.holds_engine(Path(source))
 
 
 def _draft_placement(model: Image) -> dict[str, Any]:
@@ -64,8 +56,8 @@ def _draft_placement(model: Image) -> dict[str, Any]:
 
 def _open_draft(source: Any, model: Image, options: Mapping[str, Any]) -> Image:
     placement = _draft_placement(model)
-    if _is_saved(source):
-        return saved.open_image(saved.read_manifest(Path(source)), saved.MODEL, placement)
+    if manifest := saved.find_manifest(source):
+        return saved.open_image(manifest, saved.MODEL, placement)
     shared = {key: options[key] for key in _SHARED_WITH_DRAFT if key in options}
     return open_source(source, **placement, **shared)
 

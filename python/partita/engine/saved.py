@@ -39,10 +39,13 @@ def holds_checkpoint(folder: Path) -> bool:
     return os.path.exists(folder / "config.json")
 
 
-def holds_engine(folder: Path) -> bool:
-    """Also if it has lost its manifest, so that the error can say so."""
+def find_manifest(source: object) -> Manifest | None:
+    """Returns None unless the source is the folder of a saved engine, or what is left of one."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    folder = Path(os.path.expanduser(source))
     has_program = os.path.exists(program_file(folder, MODEL)) and not holds_checkpoint(folder)
-    return has_program or os.path.exists(folder / MANIFEST)
+    return _read_manifest(folder) if has_program or os.path.exists(folder / MANIFEST) else None
 
 
 def _damaged(path: Path, problem: object) -> Error:
@@ -77,7 +80,7 @@ def read_fields(folder: Path) -> dict[str, Any]:
     return fields
 
 
-def read_manifest(folder: Path) -> Manifest:
+def _read_manifest(folder: Path) -> Manifest:
     path, fields = folder / MANIFEST, read_fields(folder)
     if "format" not in fields:
         raise _damaged(path, "its saving did not finish")

@@ -93,6 +93,7 @@ class RequestOptions(ctypes.Structure):
         ("mask", c_void_p),
         ("maskWords", c_int64),
         ("tag", c_uint64),
+        ("tokensPerNews", c_int64),
     )
 
 
