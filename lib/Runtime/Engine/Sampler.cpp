@@ -29,7 +29,9 @@ static float checkSetting(double value, bool isValid, const char *name,
     return static_cast<float>(value);
   std::array<char, 32> text = {};
   std::to_chars(text.data(), &text.back(), value);
-  failArgument(name, " is ", text.data(), ", but must be ", expected);
+  failArgument(name, " is ", text.data(), ", but must be ", expected,
+               isValid && std::isfinite(value) ? ", within the range of f32"
+                                               : "");
 }
 
 static float checkFinite(double value, const char *name) {
@@ -90,8 +92,8 @@ Sampler::Sampler(const PartitaRequestOptions &options,
                  std::span<const Token> prompt, int64_t vocabulary)
     : draw(readDraw(options, vocabulary)),
       repetitionPenalty(checkSetting(
-          options.repetitionPenalty, options.repetitionPenalty >= 1 / largest,
-          "the repetition penalty", "a finite number above 0")),
+          options.repetitionPenalty, options.repetitionPenalty >= 1e-30,
+          "the repetition penalty", "a finite number of at least 1e-30")),
       presencePenalty(
           checkFinite(options.presencePenalty, "the presence penalty")),
       frequencyPenalty(

@@ -162,6 +162,8 @@ class Engine:
         )
         if logprobs is not None and not 0 <= read_integer(logprobs, "logprobs") <= ALTERNATIVES:
             raise BadRequest(f"logprobs is {logprobs}, but must be from 0 to {ALTERNATIVES}")
+        if on_event is not None and not callable(on_event):
+            raise BadRequest(f"on_event must be a function, not {on_event!r}")
         if mask is not None:
             template.set_mask(mask)
         options = template.for_prompt(prompt)
@@ -176,6 +178,8 @@ class Engine:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the programs, the weights, the tokenizer and the chat template."""
+        if not isinstance(folder, str | os.PathLike) or not folder:
+            raise Error(f"save needs the name of a folder, not {folder!r}")
         saving.save(self._ready(), Path(folder).expanduser())
 
     def report(self) -> EngineReport:

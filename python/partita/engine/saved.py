@@ -41,9 +41,11 @@ def holds_checkpoint(folder: Path) -> bool:
 
 def find_manifest(source: object) -> Manifest | None:
     """Returns None unless the source is the folder of a saved engine, or what is left of one."""
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str | os.PathLike) or not source:
         return None
     folder = Path(os.path.expanduser(source))
+    if folder.suffix in (".ptta", ".json") and os.path.exists(folder.parent / MANIFEST):
+        raise Error(f"{folder} is only part of a saved engine; give its folder")
     has_program = os.path.exists(program_file(folder, MODEL)) and not holds_checkpoint(folder)
     return _read_manifest(folder) if has_program or os.path.exists(folder / MANIFEST) else None
 

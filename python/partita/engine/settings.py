@@ -3,7 +3,7 @@
 import ctypes
 import operator
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, TypedDict
 
 from partita.errors import BadRequest
@@ -43,7 +43,9 @@ def read_integer(value: Any, name: str) -> int:
 
 
 def _read_count(value: Any, name: str) -> int:
-    return max(-UNLIMITED, min(read_integer(value, name), UNLIMITED - 1))
+    if abs(count := read_integer(value, name)) > UNLIMITED:
+        raise BadRequest(f"{name} is {count}, which does not fit in 64 bits")
+    return count
 
 
 def _read_numbers(values: Iterable[Any], name: str) -> "array[float]":
@@ -63,6 +65,12 @@ def read_tokens(tokens: Any, name: str) -> "array[int]":
         raise BadRequest(f"{name} must be a list of token ids: {error}") from None
 
 
+def _read_prompt(prompt: Any, name: str) -> "array[int]":
+    if isinstance(prompt, Set | Mapping):
+        raise BadRequest(f"{name} must be a list of token ids, not a {type(prompt).__name__}")
+    return read_tokens(prompt, name)
+
+
 def read_prompts(prompts: Any) -> list["array[int]"]:
     """Takes lists of ids, or an array or a tensor of rank 2."""
     listed = prompts.tolist() if hasattr(prompts, "tolist") else prompts
@@ -71,7 +79,7 @@ def read_prompts(prompts: Any) -> list["array[int]"]:
     listed = list(listed)
     if listed and isinstance(listed[0], int):
         raise BadRequest("prompts must be lists of token ids; put a single prompt in a list")
-    return [read_tokens(prompt, f"prompt {index}") for index, prompt in enumerate(listed)]
+    return [_read_prompt(prompt, f"prompt {index}") for index, prompt in enumerate(listed)]
 
 
 def read_mask(mask: Any) -> "array[int]":
@@ -122,5 +130,5 @@ class Template:
     def for_prompt(self, prompt: Any) -> RequestOptions:
         """The result is valid for as long as this object lives."""
         options = RequestOptions.from_buffer_copy(self.options)
-        options.prompt, options.promptSize = self._lend(read_tokens(prompt, "the prompt"))
+        options.prompt, options.promptSize = self._lend(_read_prompt(prompt, "the prompt"))
         return options
