@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-// The codes go from global memory straight into the registers of a dot's right
+// The codes go from global memory straight into the registers of a dot's
 // operand. Any order along the depth will do if both operands agree on it, so
 // each thread takes adjacent codes, with one wide load. With few rows there are
 // too few columns to occupy a GPU, so a block's warps share the depth as well.
@@ -24,6 +24,8 @@ using namespace mlir::partita::tile;
 static constexpr int64_t kWideRun = 32;
 /// The lanes that share a column's depth in an operand of tensor cores.
 static constexpr int64_t kDepthLanes = 4;
+/// What a warp takes of the depth in a step, when there are few rows.
+static constexpr int64_t kPartDepth = kDepthLanes * kWideRun;
 
 static std::optional<kernel::QuantizedOperand> matchRhs(kernel::MatmulOp op) {
   return kernel::QuantizedOperand::match(op.getRhs(),
@@ -39,48 +41,9 @@ static Tiling getTiling(Type operand, unsigned depthAxis, int64_t runLength) {
   return {getShape(operand), getLayout(operand), depthAxis, runLength};
 }
 
-/// Opens a window on the right operand, with runs no longer than `longest`.
-static Window openRhs(BlockBuilder &b, kernel::MatmulOp op, Type type,
-                      int64_t longest, ArrayRef<Expr> origin,
-                      ValueRange needed) {
-  int64_t held = Distribution(type).getRunLength(kRowAxis);
-  Window window(b, getTiling(type, kRowAxis, std::min(held, longest)),
-                op.getRhs(), {1, 2}, origin);
-  for (Operation *scalar : kernel::getOpsFor(op.getRhs(), needed))
-    window.evaluate(*scalar);
-  return window;
-}
-
-/// Returns how to read the codes of a tile of the right operand.
-static Access accessCodes(BlockBuilder &b, kernel::MatmulOp op, Type type,
-                          ArrayRef<Expr> origin) {
-  kernel::DecodeOp decode = matchRhs(op)->decode;
-  return openRhs(b, op, type, DecodeOp::getLongestRun(decode.getCodes()),
-                 origin, decode.getIndices())
-      .getAccess(decode);
-}
-
-static Value evaluateEntries(BlockBuilder &b, kernel::MatmulOp op, Type type,
-                             ArrayRef<Expr> origin) {
-  return buildDecode(b, matchRhs(op)->decode.getCodes(),
-                     accessCodes(b, op, type, origin), b.getF32Type());
-}
-
 static SmallVector<Value> getTiles(Window &window, ValueRange scalars) {
   return llvm::map_to_vector(
       scalars, [&](Value scalar) { return window.getTile(scalar); });
-}
-
-/// Evaluates a tile of the right operand, with zeros beyond the depth.
-static Value evaluateExactly(BlockBuilder &b, kernel::MatmulOp op, Type type,
-                             ArrayRef<Expr> origin) {
-  kernel::QuantizedOperand quantized = *matchRhs(op);
-  Value entries = evaluateEntries(b, op, type, origin);
-  Window window =
-      openRhs(b, op, type, quantized.runLength, origin, quantized.terms);
-  Value tile = quantized.apply(b, entries, getTiles(window, quantized.terms));
-  return window.fillBeyond(tile, b.constant(0, quantized.element),
-                           Axes().set(kRowAxis));
 }
 
 static bool decodesPairs(const kernel::QuantizedOperand &quantized) {
@@ -88,41 +51,104 @@ static bool decodesPairs(const kernel::QuantizedOperand &quantized) {
          quantized.encoding.isInteger();
 }
 
-/// The same in half the instructions, for integers. The scales and the shifts
-/// are rounded to the operand's type.
-static Value evaluatePairs(BlockBuilder &b, kernel::MatmulOp op, Type type,
-                           ArrayRef<Expr> origin) {
-  kernel::QuantizedOperand quantized = *matchRhs(op);
-  Codes codes = quantized.decode.getCodes();
-  Access access = accessCodes(b, op, type, origin);
-  if (!decodesPairs(quantized) ||
-      !DecodeOp::canDecodePairs(codes.encoding, access.run[kRowAxis]))
-    return evaluateExactly(b, op, type, origin);
-  Window window =
-      openRhs(b, op, type, quantized.runLength, origin, quantized.terms);
+/// Whether the first step takes an integer off the entries.
+static bool hasWholeZero(const kernel::QuantizedOperand &quantized) {
+  return !quantized.steps.empty() &&
+         isa<arith::SubFOp>(quantized.steps.front()) &&
+         quantized.terms.front().getDefiningOp<arith::SIToFPOp>();
+}
+
+/// Whether the steps from `first` on only scale, and do so alike for `length`
+/// codes.
+static bool onlyScales(const kernel::QuantizedOperand &quantized, size_t first,
+                       int64_t length) {
+  return quantized.runLength >= length && quantized.terms.size() > first &&
+         llvm::none_of(llvm::drop_begin(quantized.steps, first),
+                       llvm::IsaPred<arith::AddFOp, arith::SubFOp>);
+}
+
+namespace {
+/// A tile of the right operand, whose depth runs along `depthAxis`.
+class CodeTile {
+public:
+  CodeTile(BlockBuilder &b, kernel::MatmulOp op, Type type, unsigned depthAxis,
+           ArrayRef<Expr> origin)
+      : b(b), op(op), quantized(*matchRhs(op)), type(type),
+        depthAxis(depthAxis), origin(origin),
+        codes(quantized.decode.getCodes()),
+        access(
+            open(DecodeOp::getLongestRun(codes), quantized.decode.getIndices())
+                .getAccess(quantized.decode)) {}
+
+  Value getEntries() { return buildDecode(b, codes, access, b.getF32Type()); }
+  /// Gives zeros beyond the depth.
+  Value getElements();
+
+  bool hasPairs() const {
+    return decodesPairs(quantized) &&
+           DecodeOp::canDecodePairs(codes.encoding, access.run[depthAxis]);
+  }
+  /// The elements in half the instructions, with the scales and shifts rounded
+  /// to their type; or, unless `isScaled`, the entries less a whole zero.
+  Value getPairs(bool isScaled);
+
+private:
+  /// Evaluates what `needed` takes, with runs no longer than `longest`.
+  Window open(int64_t longest, ValueRange needed);
+
+  BlockBuilder &b;
+  kernel::MatmulOp op;
+  kernel::QuantizedOperand quantized;
+  Type type;
+  unsigned depthAxis;
+  SmallVector<Expr> origin;
+  Codes codes;
+  Access access;
+};
+} // namespace
+
+Window CodeTile::open(int64_t longest, ValueRange needed) {
+  int64_t held = Distribution(type).getRunLength(depthAxis);
+  Window window(b, getTiling(type, depthAxis, std::min(held, longest)),
+                op.getRhs(), {1 + depthAxis, 2 - depthAxis}, origin);
+  for (Operation *scalar : kernel::getOpsFor(op.getRhs(), needed))
+    window.evaluate(*scalar);
+  return window;
+}
+
+Value CodeTile::getElements() {
+  Value entries = getEntries();
+  Window window = open(quantized.runLength, quantized.terms);
+  Value tile = quantized.apply(b, entries, getTiles(window, quantized.terms));
+  return window.fillBeyond(tile, b.constant(0, quantized.element),
+                           Axes().set(depthAxis));
+}
+
+Value CodeTile::getPairs(bool isScaled) {
+  Window window = open(quantized.runLength, quantized.terms);
   SmallVector<Value> terms = getTiles(window, quantized.terms);
-  bool hasWholeZero = isa<arith::SubFOp>(quantized.steps.front()) &&
-                      quantized.terms.front().getDefiningOp<arith::SIToFPOp>();
-  auto [scale, shift] = quantized.compose(b, terms, hasWholeZero);
-  if (!scale)
-    scale = b.constant(1, b.withElement(type, b.getF32Type()));
+  Value zero = hasWholeZero(quantized) ? terms.front() : nullptr;
+  kernel::QuantizedOperand::Affine affine;
+  if (isScaled)
+    affine = quantized.compose(b, terms, zero ? 1 : 0);
+  auto &[scale, shift] = affine;
   // A shift that is small beside the elements loses less to rounding.
-  if (shift && !hasWholeZero && codes.encoding.bias == 0 &&
+  Codes centred = codes;
+  if (scale && shift && !zero && codes.encoding.bias == 0 &&
       codes.encoding.kind == Encoding::Kind::Unsigned) {
-    codes.encoding.bias = 1 << (codes.encoding.bits - 1);
+    centred.encoding.bias = 1 << (codes.encoding.bits - 1);
     shift = b.apply<math::FmaOp>(
         scale,
-        b.constant(static_cast<double>(codes.encoding.bias), b.getF32Type()),
+        b.constant(static_cast<double>(centred.encoding.bias), b.getF32Type()),
         shift);
   }
-  std::array<Value, 3> halves = {hasWholeZero ? terms.front() : nullptr, scale,
-                                 shift};
+  std::array<Value, 3> halves = {zero, scale, shift};
   for (Value &term : halves)
     if (term)
       term = b.convert(window.fillBeyond(term, b.constant(0, b.getF32Type()),
-                                         Axes().set(kRowAxis)),
+                                         Axes().set(depthAxis)),
                        quantized.element);
-  return buildDecode(b, codes, access, quantized.element, halves);
+  return buildDecode(b, centred, access, quantized.element, halves);
 }
 
 int64_t tile::getMaxQuantizedVectors(kernel::MatmulOp op) {
@@ -141,13 +167,6 @@ static int64_t chooseNumParts(BlockBuilder &b, kernel::MatmulOp op,
 //===----------------------------------------------------------------------===//
 // Vectors
 //===----------------------------------------------------------------------===//
-
-/// Whether a thread's codes can be summed first, and scaled afterward.
-static bool hasOneScale(const kernel::QuantizedOperand &quantized) {
-  return quantized.runLength >= kWideRun && !quantized.terms.empty() &&
-         llvm::none_of(quantized.steps,
-                       llvm::IsaPred<arith::AddFOp, arith::SubFOp>);
-}
 
 /// Returns a tile with the scale of each run (a row) of each column.
 static Value evaluateScales(BlockBuilder &b, kernel::MatmulOp op, Type type,
@@ -205,15 +224,16 @@ void tile::buildQuantizedMatvec(BlockBuilder &b, kernel::MatmulOp op) {
   auto addStretch = [&](const Expr &outer, Value stage, ValueRange before) {
     auto addStep = [&](const Expr &inner, ValueRange sums) {
       Expr k = outer * stretch + inner * depth;
-      Type type = getOperandType(kColumnAxis);
+      CodeTile tile(b, op, getOperandType(kColumnAxis), kRowAxis,
+                    {batch, k, n});
       Value scales, codes;
-      if (hasOneScale(*matchRhs(op))) {
+      if (onlyScales(*matchRhs(op), 0, kWideRun)) {
         scales =
             evaluateScales(b, op, sumType, batch, floorDiv(k, kWideRun), n);
-        codes = evaluateEntries(b, op, type, {batch, k, n});
+        codes = tile.getEntries();
       } else {
         scales = b.constant(1, sumType);
-        codes = b.convert(evaluateExactly(b, op, type, {batch, k, n}), f32);
+        codes = b.convert(tile.getElements(), f32);
       }
       SmallVector<Value> updated;
       for (auto [row, sum] : llvm::enumerate(sums)) {
@@ -245,48 +265,84 @@ void tile::buildQuantizedMatvec(BlockBuilder &b, kernel::MatmulOp op) {
 // Tensor cores
 //===----------------------------------------------------------------------===//
 
-/// Evaluates the rows as fragments of `type`, with zeros beyond the depth.
+/// Evaluates the rows as the columns of `type`, with zeros beyond the depth.
 static Value evaluateRows(BlockBuilder &b, kernel::MatmulOp op, Type type,
                           ArrayRef<Expr> origin) {
-  Window window(b, getTiling(type, kColumnAxis, kWideRun), op.getLhs(), {1, 2},
+  Window window(b, getTiling(type, kRowAxis, kWideRun), op.getLhs(), {2, 1},
                 origin);
   Value tile = window.evaluate(op.getLhs());
   return window.fillBeyond(tile, b.constant(0, getElementTypeOrSelf(tile)),
-                           Axes().set(kColumnAxis));
+                           Axes().set(kRowAxis));
 }
 
+/// Returns the scale for each row of `sumType`, which has the `columns` from
+/// `origin` on for each part of the depth in turn.
+static Value evaluatePartScales(BlockBuilder &b, kernel::MatmulOp op,
+                                Type sumType, int64_t columns,
+                                ArrayRef<Expr> origin) {
+  kernel::QuantizedOperand quantized = *matchRhs(op);
+  Window window(b, getTiling(sumType, kRowAxis, 1));
+  Expr row = window.open(kRowAxis, 0, std::nullopt);
+  Expr k = origin[1] + floorDiv(row, columns) * kPartDepth;
+  window.bindIndices(op.getRhs(),
+                     {origin[0], min(k, op.getK() - kPartDepth),
+                      min(origin[2] + mod(row, columns), op.getN() - 1)});
+  for (Operation *scalar : kernel::getOpsFor(op.getRhs(), quantized.terms))
+    window.evaluate(*scalar);
+  return quantized
+      .compose(b, getTiles(window, quantized.terms), hasWholeZero(quantized))
+      .scale;
+}
+
+/// The product is transposed, since an instruction takes twice as much of its
+/// left operand as of its right one.
 void tile::buildQuantizedFewRows(BlockBuilder &b, kernel::MatmulOp op) {
-  constexpr int64_t kRows = DotOp::kMmaShape[0];
-  // Each block reads all of the rows, so more rows want fewer blocks.
-  int64_t columns = b.getBounds().isAtMost(op.getM(), kMaxVectors) ? 16 : 32;
-  int64_t numParts =
-      chooseNumParts(b, op, kDepthLanes * kWideRun, 1, columns / 2);
-  int64_t depth = numParts * kDepthLanes * kWideRun;
+  constexpr int64_t kFewestBlocks = 96, kMostParts = 8;
+  // Where the rows vary, a block takes a middling number of them.
+  int64_t most = b.getBounds().getInterval(op.getM()).upper;
+  int64_t rows = op.getM().getConstant() ? kMaxQuantizedFewRows : 16;
+  rows = roundUpSide(std::min(most, rows), DotOp::kMmaShape[1], rows);
+  // Each block reads all of the rows, so wider blocks read them less often.
+  int64_t columns =
+      b.estimate(op.getBatch() * op.getN()) < 32 * kFewestBlocks ? 16 : 32;
+  int64_t numParts = chooseNumParts(b, op, kPartDepth, 1, kMostParts);
+  int64_t depth = numParts * kPartDepth;
   auto steps = llvm::to_vector(DotOp::kMmaLanes);
   for (int64_t part = 1; part < numParts; part *= 2)
-    steps.push_back({part * kRows, 0});
+    steps.push_back({part * columns, 0});
   LayoutAttr layout = LayoutAttr::get(b.getContext(), steps);
   RankedTensorType sumType =
-      getTileType({numParts * kRows, columns}, b.getF32Type(), layout);
+      getTileType({numParts * columns, rows}, b.getF32Type(), layout);
   SmallVector<Expr> block = b.launch(
-      {op.getBatch(), ceilDiv(op.getN(), columns), ceilDiv(op.getM(), kRows)},
+      {op.getBatch(), ceilDiv(op.getN(), columns), ceilDiv(op.getM(), rows)},
       layout.getNumThreads());
-  Expr batch = block[0], m = block[2] * kRows, n = block[1] * columns;
+  Expr batch = block[0], m = block[2] * rows, n = block[1] * columns;
 
+  kernel::QuantizedOperand quantized = *matchRhs(op);
+  Value zeros = b.constant(0, sumType);
   auto addStep = [&](const Expr &step, ValueRange sum) -> SmallVector<Value> {
     auto getType = [&](unsigned axis) {
       return DotOp::getOperandType(sumType, axis, depth, op.getOperandType(),
                                    numParts, kWideRun);
     };
-    Value lhs =
-        evaluateRows(b, op, getType(kRowAxis), {batch, m, step * depth});
-    Value rhs =
-        evaluatePairs(b, op, getType(kColumnAxis), {batch, step * depth, n});
-    return {DotOp::create(b, lhs, rhs, sum[0], numParts, kWideRun)};
+    SmallVector<Expr> origin = {batch, step * depth, n};
+    CodeTile tile(b, op, getType(kRowAxis), kColumnAxis, origin);
+    bool scalesSums =
+        tile.hasPairs() &&
+        onlyScales(quantized, hasWholeZero(quantized), kPartDepth);
+    Value codes =
+        tile.hasPairs() ? tile.getPairs(!scalesSums) : tile.getElements();
+    Value inputs =
+        evaluateRows(b, op, getType(kColumnAxis), {batch, m, step * depth});
+    Value product = DotOp::create(b, codes, inputs, scalesSums ? zeros : sum[0],
+                                  numParts, kWideRun);
+    if (!scalesSums)
+      return {product};
+    return {b.apply<math::FmaOp>(
+        product, evaluatePartScales(b, op, sumType, columns, origin), sum[0])};
   };
-  Value sum =
-      b.loop(ceilDiv(op.getK(), depth), b.constant(0, sumType), addStep)[0];
-  buildEpilogue(b, op.getEpilogue(), {1, 2}, {batch, m, n}, sum, numParts);
+  Value sum = b.loop(ceilDiv(op.getK(), depth), zeros, addStep)[0];
+  buildEpilogue(b, op.getEpilogue(), {2, 1}, {batch, m, n}, sum, numParts);
 }
 
 void tile::buildQuantizedMatmul(BlockBuilder &b, kernel::MatmulOp op) {
@@ -317,8 +373,9 @@ void tile::buildQuantizedMatmul(BlockBuilder &b, kernel::MatmulOp op) {
                      kColumnAxis, kStages);
   auto addStep = [&](const Expr &step, Value stage,
                      ValueRange sum) -> SmallVector<Value> {
-    Value rhs = evaluateExactly(b, op, getOperandType(kColumnAxis),
-                                {batch, step * kDepth, n});
+    Value rhs = CodeTile(b, op, getOperandType(kColumnAxis), kRowAxis,
+                         {batch, step * kDepth, n})
+                    .getElements();
     Value zero = b.constant(0, b.getI32Type());
     Value lhs = ReadOp::create(b, getOperandType(kRowAxis), rows.getShared(),
                                stage, zero, zero);

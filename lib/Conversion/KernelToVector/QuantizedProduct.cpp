@@ -408,7 +408,9 @@ void QuantizedProduct::prefetchCodes(Index start, Index k) {
       for (int64_t at = 0; at < chunk * columns / codesInByte; at += lineBytes)
         memref::PrefetchOp::create(b, b.getBuffers().lookup(plane),
                                    Value(first + at), /*isWrite=*/false,
-                                   /*localityHint=*/3, /*isDataCache=*/true);
+                                   /*localityHint=*/quantized.columnStride ? 2
+                                                                           : 3,
+                                   /*isDataCache=*/true);
     }
   };
   prefetch(quantized.decode.getBuffer(), perByte);

@@ -170,6 +170,32 @@ void Strips::prefetchTerms(Index column, int64_t count, Index k) {
 // Codes
 //===----------------------------------------------------------------------===//
 
+/// As `transpose`, but with one load for each cache line. Rows that are a power
+/// of two apart would push each other out of the cache between shorter ones.
+static void transposeLines(KernelBuilder &outer, const Matrix &from,
+                           Index rowCount, Index wordCount, const Matrix &to) {
+  int64_t lanes = outer.unit.getLanes();
+  auto define = [&](LoopBuilder &b, ValueRange values) {
+    ArgumentReader arguments(b, values);
+    Matrix source = arguments.matrix();
+    Index rows = arguments.index(), words = arguments.index();
+    Value target = arguments.value();
+    auto moveSquare = [&](Index word, Lanes active) {
+      Values lines = llvm::map_to_vector(llvm::seq(lanes), [&](int64_t row) {
+        return b.load(source.buffer,
+                      source.getOffset((rows - 1).min(row), word), active);
+      });
+      for (auto [at, vector] : llvm::enumerate(transposeSquares(b, lines)))
+        b.store(vector, target, (word + at) * lanes, {lanes, {}});
+    };
+    b.vectorLoop(b.upTo(words), lanes, /*isMultiple=*/false, moveSquare);
+  };
+  outer.callRoutine("partita.transpose.lines",
+                    Values{from.buffer, from.offset, from.stride, rowCount,
+                           wordCount, to.buffer},
+                    define);
+}
+
 Index Strips::locate(Index column) {
   Evaluator evaluator = operand.at(b.index(0), column);
   for (Operation *op : kernel::getOpsFor(*quantized.depth.getParentRegion(),
@@ -190,12 +216,13 @@ void Strips::fetch(Strip &strip, Span depth, int64_t capacity) {
     }
     int64_t codes = perWord * served;
     Span own{depth.begin / codes, depth.end.ceilDiv(codes)};
-    Matrix target =
-        b.allocate(b.getI32Type(), roundUp((capacity / codes) + 2, 4), lanes);
-    transpose(b,
-              {words, first / served + own.begin,
-               b.size(floorDiv(*quantized.columnStride, codes))},
-              (b.size(columns) - strip.column).min(lanes), own.size(), target);
+    Matrix target = b.allocate(b.getI32Type(),
+                               roundUp((capacity / codes) + 2, lanes), lanes);
+    (b.unit.bits > 256 ? transposeLines : transpose)(
+        b,
+        {words, first / served + own.begin,
+         b.size(floorDiv(*quantized.columnStride, codes))},
+        (b.size(columns) - strip.column).min(lanes), own.size(), target);
     return target.from(b.index(0) - own.begin, b.index(0));
   };
   strip.low = fetchPlane(quantized.decode.getBuffer(), 1);

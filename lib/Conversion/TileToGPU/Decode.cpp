@@ -213,9 +213,17 @@ Value Decoder::decodePair(Word word, int64_t position, unsigned reg) {
   bool isSigned = encoding.kind == Encoding::Kind::Signed;
   int64_t base = half.isF16() ? 1024 : 128;
   int64_t baseBits = half.isF16() ? 0x6400 : 0x4300;
+  // LLVM would take two instructions for `codes & mask ^ bits`.
   auto insert = [&](int64_t mask, int64_t flipped) {
-    return asFloats(apply<arith::XOrIOp>(
-        apply<arith::AndIOp>(codes, twice(mask)), twice(baseBits | flipped)));
+    return asFloats(LLVM::InlineAsmOp::create(
+                        b, b.getI32Type(),
+                        ValueRange{codes, b.constant(twice(mask)),
+                                   b.constant(twice(baseBits | flipped))},
+                        "lop3.b32 $0, $1, $2, $3, 0x6A;", "=r,r,n,n",
+                        /*has_side_effects=*/false, /*is_align_stack=*/false,
+                        LLVM::TailCallKind::None, LLVM::AsmDialectAttr(),
+                        ArrayAttr())
+                        .getRes());
   };
   Value floats;
   int64_t excess = encoding.bias;
