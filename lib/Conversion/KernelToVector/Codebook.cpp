@@ -275,6 +275,37 @@ Values Codebook::decodeFloat8(Word word) {
   });
 }
 
+/// Moves each e4m3 into the place of a bf16, and adds what its exponent's bias
+/// needs. A table has other addends for the NaN and the subnormal numbers.
+static Values decodeE4M3Pairs(LoopBuilder &b, Value words) {
+  constexpr int normal = 9;
+  SmallVector<APInt> addends;
+  for (int index : llvm::seq<int>(2 * tableSize)) {
+    int code = (std::min(index, normal) - 1) & 0x7F;
+    APFloat value(APFloat::Float8E4M3FN(), APInt(8, code));
+    bool isInexact = false;
+    value.convert(APFloat::BFloat(), APFloat::rmNearestTiesToEven, &isInexact);
+    addends.push_back(value.bitcastToAPInt() - (code << 4));
+  }
+  Type i16 = b.getI16Type();
+  Value table = arith::ConstantOp::create(
+      b, DenseElementsAttr::get(VectorType::get(2 * tableSize, i16), addends));
+  Value indices =
+      applyConstant<arith::AddIOp>(b, reinterpret(b, words, b.getI8Type()), 1);
+  indices = applyConstant<arith::MinUIOp>(
+      b, applyConstant<arith::AndIOp>(b, indices, 0x7F), normal);
+  return llvm::map_to_vector(llvm::seq(2), [&](int byte) -> Value {
+    Value bits = applyConstant<arith::ShLIOp>(b, reinterpret(b, words, i16),
+                                              8 - (8 * byte));
+    bits = applyConstant<arith::AndIOp>(
+        b, applyConstant<arith::ShRSIOp>(b, bits, 4), INT16_MIN | 0x7F0);
+    Value index = applyConstant<arith::ShRUIOp>(b, reinterpret(b, indices, i16),
+                                                8 * byte);
+    return b.add(bits, callX86(b, "avx512.permvar.hi.512", table.getType(),
+                               {table, index}));
+  });
+}
+
 Values Codebook::decodeFloats(Word word) {
   if (encoding.kind == Kind::E4M3 || encoding.kind == Kind::E5M2)
     return decodeFloat8(word);
@@ -289,6 +320,8 @@ Values Codebook::decode(Word word) {
     return decodeByBytes(word);
   if (digits == Digits::Floats)
     return decodeFloats(word);
+  if (digits == Digits::Pairs && encoding.kind == Kind::E4M3)
+    return decodeE4M3Pairs(b, word.low);
 
   Type i32 = b.getI32Type();
   int64_t fieldBits = 32 / countInLane(digits);

@@ -48,7 +48,9 @@ static Digits chooseDigits(QuantizedOperand quantized, const VectorUnit &unit) {
   if (encoding.roundsInputs &&
       (table ? getElementTypeOrSelf(table).isInteger() : encoding.isInteger()))
     return Digits::Bytes;
-  if (unit.multipliesPairs && quantized.element.isBF16())
+  // No table turns wider integers into pairs.
+  if (unit.multipliesPairs && quantized.element.isBF16() &&
+      (encoding.bits <= 4 || !encoding.isInteger()))
     return Digits::Pairs;
   return table || encoding.isInteger() ? Digits::Shorts : Digits::Floats;
 }

@@ -170,6 +170,33 @@ void Strips::prefetchTerms(Index column, int64_t count, Index k) {
 // Codes
 //===----------------------------------------------------------------------===//
 
+/// Transposes 16 vectors of 16 lanes: first within each 128 bits, where
+/// shuffles are cheapest, and then those parts among each other.
+static Values transposeWhole(LoopBuilder &b, ArrayRef<Value> rows) {
+  constexpr int64_t side = 4, lanes = side * side;
+  SmallVector<Values> squares;
+  for (int64_t part : llvm::seq(side))
+    squares.push_back(
+        transposeSquares(b, Values(rows.slice(part * side, side))));
+  auto takeEveryOther = [&](Value lhs, Value rhs, int64_t first) -> Value {
+    return vector::ShuffleOp::create(
+        b, lhs, rhs, llvm::map_to_vector(llvm::seq(lanes), [&](int64_t lane) {
+          return (((lane / side * 2) + first) * side) + (lane % side);
+        }));
+  };
+  Values columns(lanes);
+  for (int64_t at : llvm::seq(side)) {
+    for (int64_t first : {0, 1}) {
+      Value low = takeEveryOther(squares[0][at], squares[1][at], first);
+      Value high = takeEveryOther(squares[2][at], squares[3][at], first);
+      for (int64_t second : {0, 1})
+        columns[((first + (2 * second)) * side) + at] =
+            takeEveryOther(low, high, second);
+    }
+  }
+  return columns;
+}
+
 /// As `transpose`, but with one load for each cache line. Rows that are a power
 /// of two apart would push each other out of the cache between shorter ones.
 static void transposeLines(KernelBuilder &outer, const Matrix &from,
@@ -185,7 +212,7 @@ static void transposeLines(KernelBuilder &outer, const Matrix &from,
         return b.load(source.buffer,
                       source.getOffset((rows - 1).min(row), word), active);
       });
-      for (auto [at, vector] : llvm::enumerate(transposeSquares(b, lines)))
+      for (auto [at, vector] : llvm::enumerate(transposeWhole(b, lines)))
         b.store(vector, target, (word + at) * lanes, {lanes, {}});
     };
     b.vectorLoop(b.upTo(words), lanes, /*isMultiple=*/false, moveSquare);
