@@ -36,25 +36,32 @@ static Expr getMostPartsOnGpu(const PagedSizes &s) {
   return min(floorDiv(kEnoughBlocks, max(blocks, 1)), kMaxParts);
 }
 
-/// Each part counts as much as its share of the whole softmax's divisor. The
-/// shares are found anew for each column, which keeps this to one kernel.
-static Value combine(TensorBuilder &b, PagedAttentionPartsOp parts,
-                     Value sinks) {
-  Value outputs = parts.getOutputs();
-  Value logarithms = b.spread(parts.getLogsumexp(), 3, outputs);
+/// Each part's share of the whole softmax's divisor, from the logarithms of the
+/// parts' own.
+static Value buildShares(TensorBuilder &b, Value logarithms, Value sinks) {
   Value peak = b.reduce(Combiner::Max, logarithms, 0);
   if (sinks) {
     sinks = b.broadcast(b.cast(sinks, getElementTypeOrSelf(peak)), 1,
                         getSizes(peak));
     peak = b.map<MaxOp>(peak, sinks);
   }
-  Value shares =
-      b.map<ExpOp>(b.map<SubOp>(logarithms, b.spread(peak, 0, outputs)));
-  Value total = b.reduce(Combiner::Sum, shares, 0);
+  Value divisors =
+      b.map<ExpOp>(b.map<SubOp>(logarithms, b.spread(peak, 0, logarithms)));
+  Value total = b.reduce(Combiner::Sum, divisors, 0);
   if (sinks)
     total = b.map<AddOp>(total, b.map<ExpOp>(b.map<SubOp>(sinks, peak)));
-  return b.map<DivOp>(b.reduce(Combiner::Sum, b.map<MulOp>(outputs, shares), 0),
-                      total);
+  return b.map<DivOp>(divisors, b.spread(total, 0, logarithms));
+}
+
+/// A GPU finds the shares anew for each column, which saves it a launch.
+static Value combine(TensorBuilder &b, PagedAttentionPartsOp parts, Value sinks,
+                     bool forGpu) {
+  Value outputs = parts.getOutputs(), logarithms = parts.getLogsumexp();
+  Value shares =
+      forGpu ? buildShares(b, b.spread(logarithms, 3, outputs), sinks)
+             : b.spread(b.materialize(buildShares(b, logarithms, sinks)), 3,
+                        outputs);
+  return b.reduce(Combiner::Sum, b.map<MulOp>(outputs, shares), 0);
 }
 
 namespace {
@@ -84,7 +91,7 @@ struct SplitPagedAttention final
           builder.getI64IntegerAttr(stretch), op.getLongestAttr(),
           op.getScaleAttr(), op.getWindowAttr(), op.getChunkAttr(),
           op.getSoftCapAttr(), op.getValueSizeAttr());
-      Value result = combine(b, parts, op.getSinks());
+      Value result = combine(b, parts, op.getSinks(), forGpu);
       // A step of one token has no padding.
       if (s.tokens != 1) {
         Value &isReal = realTokens[{op.getRuns(), op.getOwners()}];

@@ -131,12 +131,15 @@ Values FewRowsSweep::addProducts(Index firstRow, Index firstKey, Index first,
 void FewRowsSweep::multiply() {
   int64_t tileRows = chooseTileRows(b.unit.registers / 4);
   int64_t whole = depth / width, pieces = llvm::divideCeil(depth, width);
+  int64_t bursts = llvm::divideCeil(width, PagedRows::burstKeys);
   auto multiplyTile = [&](Index firstRow, Index firstKey) {
     auto addPiece = [&](Index piece, int64_t count, ValueRange before) {
-      b.loop({piece * width / pieces, (piece + 1) * width / pieces}, 1,
-             [&](Index lane) {
-               values.prefetch((firstKey + lane).min(columns.end - 1),
-                               b.index(0), sweep.width);
+      auto getKey = [&](Index first) {
+        return firstKey + first * bursts / pieces * PagedRows::burstKeys;
+      };
+      b.loop({getKey(piece), getKey(piece + 1)}, PagedRows::burstKeys,
+             [&](Index key) {
+               values.prefetch(key, columns.end, b.index(0), sweep.width);
              });
       return addProducts(firstRow, firstKey, piece * width, count, before);
     };
@@ -222,26 +225,35 @@ void FewRowsSweep::addWeightedTile(Index firstRow, int64_t tileRows,
                                    Index column, int64_t count,
                                    const PagedUnit &nextBlock) {
   int64_t packing = math.getPacking(), vectors = llvm::divideCeil(count, width);
-  auto addStep = [&](Index step, ValueRange before) {
-    Index place = step * packing;
-    for (int64_t i : llvm::seq(packing))
+  auto addStep = [&](Index key, Index partner, ValueRange before) {
+    Index place = key - columns.begin;
+    b.when(PagedRows::startsBurst(key), [&] {
       PagedRows{b, keys.region, nextBlock.head}.prefetch(
-          (nextBlock.keys.begin + place + i).min(nextBlock.keys.end - 1),
+          nextBlock.keys.begin + place, nextBlock.keys.end,
           column * headSize / sweep.width,
           llvm::divideCeil(count * headSize, sweep.width));
+    });
     Values factors, after;
     for (int64_t i : llvm::seq(tileRows))
-      factors.push_back(spreadElement(weights, firstRow + i, step));
+      factors.push_back(spreadElement(weights, firstRow + i, place / packing));
     for (int64_t at = 0; at < count; at += width) {
-      Value value = math.readValue(values, {columns.begin + place, columns.end},
-                                   column + at, std::min(count - at, width));
+      Value value = math.readValue(values, key, partner, column + at,
+                                   std::min(count - at, width));
       for (Value factor : factors)
         after.push_back(math.multiplyAdd(factor, value, before[after.size()]));
     }
     return after;
   };
   Values tile(vectors * tileRows, b.constant(getLaneType(type, width), 0));
-  tile = b.loop(b.upTo(columns.size().ceilDiv(packing)), 1, tile, addStep);
+  tile = b.loop({columns.begin / packing, columns.end / packing}, 1, tile,
+                [&](Index step, ValueRange before) {
+                  return addStep(step * packing, step * packing + 1, before);
+                });
+  if (math.isPaired)
+    tile = b.choose(
+        (columns.end % 2).isGreater(0),
+        [&] { return addStep(columns.end - 1, columns.end - 1, tile); },
+        [&] { return tile; });
   for (auto [i, sum] : llvm::enumerate(tile)) {
     Index offset = sums.getOffset(firstRow + (i % tileRows),
                                   column + i / tileRows * width);

@@ -161,10 +161,12 @@ void ManyRowsSweep::packValues() {
   b.loop(steps, lanes, [&](Index first) {
     Span strip = steps.slice(first, lanes);
     b.loop(strip, 1, [&](Index step) {
-      Span own = {block.begin + step * packing, block.end};
+      Index key = block.begin + step * packing;
+      Index partner = (key + 1).min(block.end - 1);
       forEachVector(b, sweep.width, lanes, [&](Index column, int64_t count) {
-        b.store(math.readValue(valueRows, own, column, count), staged.buffer,
-                staged.getOffset(step - first, column), {lanes, {}});
+        b.store(math.readValue(valueRows, key, partner, column, count),
+                staged.buffer, staged.getOffset(step - first, column),
+                {lanes, {}});
       });
     });
     transpose(b, staged, strip.size(), b.index(sweep.width),
@@ -254,14 +256,15 @@ Value ManyRowsSweep::weigh(function_ref<Value(ArrayRef<Value>)> combine,
 /// This loop has the time to fetch the next block.
 Value ManyRowsSweep::mapWeights(Function function) {
   auto mapStep = [&](Index step, ValueRange before) {
+    Index later = block.end + step * packing;
+    b.when(PagedRows::startsBurst(later), [&] {
+      keyRows.prefetch(later, unit.keys.end, b.index(0), factor.depth);
+      valueRows.prefetch(later, unit.keys.end, b.index(0), sweep.width);
+    });
     Value total = before[0];
     Values mapped;
     for (int64_t i : llvm::seq(packing)) {
-      Index key = step * packing + i;
-      Index later = (block.end + key).min(unit.keys.end - 1);
-      keyRows.prefetch(later, b.index(0), factor.depth);
-      valueRows.prefetch(later, b.index(0), sweep.width);
-      mapped.push_back(function(load(weights, key)));
+      mapped.push_back(function(load(weights, step * packing + i)));
       total = b.add(total, mapped.back());
     }
     if (math.isPaired) {

@@ -37,10 +37,12 @@ Value PagedRows::readWide(Index key, Index column, Lanes lanes) const {
   return b.convert(row, getAccumulatorType(yielded.getType()));
 }
 
-void PagedRows::prefetch(Index key, Index column, int64_t count) const {
+/// More lines can be on their way to the second cache than to the first.
+static void prefetchRow(KernelBuilder &b, Region &region, ArrayRef<Index> at,
+                        int64_t count) {
   constexpr int64_t cacheLineBits = 512;
   Evaluator evaluator(b);
-  evaluator.evaluate(region, {head[0], head[1], key, column});
+  evaluator.evaluate(region, at);
   for (auto load : region.getOps<kernel::LoadOp>()) {
     // The table of pages has just been read.
     if (load.getType().isInteger(32))
@@ -49,10 +51,20 @@ void PagedRows::prefetch(Index key, Index column, int64_t count) const {
         !kernel::analyzeRun(load, region.getArgument(3), 2).isContiguous();
     int64_t step = cacheLineBits / load.getType().getIntOrFloatBitWidth();
     Index first = evaluator.getOffset(load);
-    for (int64_t at = 0; at < (isScale ? 1 : count); at += step)
+    for (int64_t i = 0; i < (isScale ? 1 : count); i += step)
       memref::PrefetchOp::create(b, evaluator.lookup(load.getBuffer()),
-                                 Value(first + at), /*isWrite=*/false,
-                                 /*localityHint=*/3, /*isDataCache=*/true);
+                                 Value(first + i), /*isWrite=*/false,
+                                 /*localityHint=*/2, /*isDataCache=*/true);
+  }
+}
+
+void PagedRows::prefetch(Index key, Index end, Index column,
+                         int64_t count) const {
+  Index first = key.min(end - 1) / burstKeys * burstKeys;
+  bool isWhole = isMultipleOf(kernel::getIndexExtents(region)[2], burstKeys);
+  for (int64_t i : llvm::seq(burstKeys)) {
+    Index own = isWhole ? first + i : (first + i).min(end - 1);
+    prefetchRow(b, region, {head[0], head[1], own, column}, count);
   }
 }
 
@@ -81,14 +93,13 @@ Value PagedMath::readKey(const PagedRows &keys, Index key, Index first,
   return vector::BitCastOp::create(b, VectorType::get(lanes, type), halves);
 }
 
-/// What follows an odd last row may be NaN, so that row is its own partner.
-Value PagedMath::readValue(const PagedRows &values, Span keys, Index column,
-                           int64_t count) const {
+Value PagedMath::readValue(const PagedRows &values, Index key, Index partner,
+                           Index column, int64_t count) const {
   Lanes active = takeLanes(b, count, lanes);
   if (!isPaired)
-    return values.readWide(keys.begin, column, active);
-  Value even = values.read(keys.begin, column, active);
-  Value odd = values.read((keys.begin + 1).min(keys.end - 1), column, active);
+    return values.readWide(key, column, active);
+  Value even = values.read(key, column, active);
+  Value odd = values.read(partner, column, active);
   Value halves = vector::InterleaveOp::create(b, even, odd);
   return vector::BitCastOp::create(b, VectorType::get(lanes, type), halves);
 }

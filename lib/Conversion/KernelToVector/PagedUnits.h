@@ -45,7 +45,14 @@ struct PagedRows {
   Value read(Index key, Index column, Lanes lanes) const;
   /// The same in the type of the sums, with no rounding on the way.
   Value readWide(Index key, Index column, Lanes lanes) const;
-  void prefetch(Index key, Index column, int64_t count) const;
+  /// Fetches `count` columns of the burst that has `key`, or else of the last
+  /// one before `end`.
+  void prefetch(Index key, Index end, Index column, int64_t count) const;
+
+  /// The keys of a burst are aligned, so that one look at the table of pages
+  /// usually serves them all.
+  static constexpr int64_t burstKeys = 4;
+  static Value startsBurst(Index key) { return (key % burstKeys).isLess(1); }
 
   KernelBuilder &b;
   Region &region;
@@ -61,9 +68,10 @@ struct PagedMath {
   /// A vector with `count` steps of one key, from `first` on.
   Value readKey(const PagedRows &keys, Index key, Index first,
                 int64_t count) const;
-  /// A vector with `count` columns of the first step of `keys`.
-  Value readValue(const PagedRows &values, Span keys, Index column,
-                  int64_t count) const;
+  /// A vector with `count` columns of one step, which has `key` and, in a pair,
+  /// `partner`. What follows an odd last key may be NaN, so that is its own.
+  Value readValue(const PagedRows &values, Index key, Index partner,
+                  Index column, int64_t count) const;
   Value multiplyAdd(Value lhs, Value rhs, Value sum) const;
   /// For a scalar or a vector that is not positive.
   Value exp(Value value) const;
