@@ -12,6 +12,7 @@
 
 #include "Conversion/KernelToTile/Roots.h"
 #include "Conversion/KernelToTile/Sweep.h"
+#include "Dialect/Kernel/IR/Access.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 #include <cmath>
@@ -114,5 +115,9 @@ void tile::buildPagedAttention(BlockBuilder &b, kernel::PagedAttentionOp op,
                                bool hasFewQueries) {
   Sweep sweep(op);
   int64_t likelyQueries = hasFewQueries ? kRowsPerWarp : b.estimate(sweep.rows);
-  PagedSweep(b, sweep, configureAttention(b, sweep, likelyQueries), op).emit();
+  SweepConfig config = configureAttention(b, sweep, likelyQueries);
+  // Rows with scales wait in registers for a whole step.
+  if (!kernel::matchPlainLoad(op.getKey()))
+    config.shape.column = std::min<int64_t>(config.shape.column, 32);
+  PagedSweep(b, sweep, config, op).emit();
 }
