@@ -53,14 +53,15 @@ static Value buildShares(TensorBuilder &b, Value logarithms, Value sinks) {
   return b.map<DivOp>(divisors, b.spread(total, 0, logarithms));
 }
 
-/// A GPU finds the shares anew for each column, which saves it a launch.
+/// Finding the shares anew for each column saves a launch, and gives the same
+/// bits.
 static Value combine(TensorBuilder &b, PagedAttentionPartsOp parts, Value sinks,
-                     bool forGpu) {
+                     bool savesLaunch) {
   Value outputs = parts.getOutputs(), logarithms = parts.getLogsumexp();
   Value shares =
-      forGpu ? buildShares(b, b.spread(logarithms, 3, outputs), sinks)
-             : b.spread(b.materialize(buildShares(b, logarithms, sinks)), 3,
-                        outputs);
+      savesLaunch ? buildShares(b, b.spread(logarithms, 3, outputs), sinks)
+                  : b.spread(b.materialize(buildShares(b, logarithms, sinks)),
+                             3, outputs);
   return b.reduce(Combiner::Sum, b.map<MulOp>(outputs, shares), 0);
 }
 
@@ -91,7 +92,7 @@ struct SplitPagedAttention final
           builder.getI64IntegerAttr(stretch), op.getLongestAttr(),
           op.getScaleAttr(), op.getWindowAttr(), op.getChunkAttr(),
           op.getSoftCapAttr(), op.getValueSizeAttr());
-      Value result = combine(b, parts, op.getSinks(), forGpu);
+      Value result = combine(b, parts, op.getSinks(), forGpu || s.tokens == 1);
       // A step of one token has no padding.
       if (s.tokens != 1) {
         Value &isReal = realTokens[{op.getRuns(), op.getOwners()}];
