@@ -26,6 +26,15 @@ func.func @experts(%x: tensor<6x4xf32>, %w: tensor<3x4x4xf32>, %ends: tensor<3xi
   return %1 : tensor<6x4xf32>
 }
 
+// PARTS-LABEL: @experts_of_one_token
+// PARTS-NOT: partita.scan
+// PARTS: partita.matmul {{.*}} : (tensor<2x1x4xf32>, tensor<2x4x4xf32>)
+func.func @experts_of_one_token(%x: tensor<2x4xf32>, %w: tensor<3x4x4xf32>, %ends: tensor<3xi32>) -> tensor<2x4xf32>
+    attributes {partita.unchecked} {
+  %0 = partita.grouped_matmul %x, %w ends %ends : (tensor<2x4xf32>, tensor<3x4x4xf32>, tensor<3xi32>) -> tensor<2x4xf32>
+  return %0 : tensor<2x4xf32>
+}
+
 // CHECK-LABEL: @solve
 // CHECK: partita.triangular_solve upper unit %arg0, %arg1 :
 func.func @solve(%a: tensor<4x4xf32>, %b: tensor<4x2xf32>) -> tensor<4x2xf32> {

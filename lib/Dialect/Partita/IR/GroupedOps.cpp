@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Dialect/Partita/IR/Scratch.h"
 #include "partita/Dialect/Partita/IR/TensorBuilder.h"
 #include "partita/Dialect/Partita/IR/Verification.h"
 
@@ -70,6 +71,12 @@ static Value buildRunOf(TensorBuilder &b, Value places, Value ends) {
   return b.map<MinOp>(passed, b.sizeLike(passed, grid[1] - 1));
 }
 
+static Value buildIsInRun(TensorBuilder &b, Value places, Value ends) {
+  Value end = b.slice(ends, 0, getSizes(ends)[0] - 1, 1);
+  return b.compare(Comparison::Lt, places,
+                   b.broadcast(end, 0, getSizes(places)));
+}
+
 namespace {
 /// Runs of rows, each padded to whole blocks. Only the device knows where the
 /// runs end, so there are as many blocks as any runs could need.
@@ -130,18 +137,35 @@ static Value keepRows(TensorBuilder &b, Value kept, Value tensor) {
       tensor, b.fullLike(tensor, 0));
 }
 
+/// Blocks of one row need no padding, and so none of the tables that place it.
+/// Nothing checks the ends.
+static Value multiplyRowByRow(TensorBuilder &b, GroupedMatmulOp op) {
+  SmallVector<Expr> lhs = getSizes(op.getLhs());
+  Value ends = b.cast(op.getEnds(), b.getBuilder().getI64Type());
+  Value row = b.iota(ends, lhs[0]);
+  Value products = b.matmul(b.reshape(op.getLhs(), {lhs[0], 1, lhs[1]}),
+                            b.takeRows(op.getRhs(), buildRunOf(b, row, ends)),
+                            op.getType().getElementType());
+  return keepRows(b, buildIsInRun(b, row, ends),
+                  b.reshape(products, getSizes(op)));
+}
+
 static Value multiplyByOwnMatrices(TensorBuilder &b, GroupedMatmulOp op) {
-  SmallVector<Expr> sizes = getSizes(op);
   // Taller blocks read the matrices less often, but pad more.
-  Blocks blocks(b, sizes[0], op.getEnds(), /*perRun=*/2);
+  constexpr int64_t kBlocksPerRun = 2;
+  SmallVector<Expr> sizes = getSizes(op);
+  if (isUnchecked(op->getParentOp()) &&
+      getSymbolBounds(op).isAtMost(sizes[0],
+                                   getSizes(op.getEnds())[0] * kBlocksPerRun))
+    return multiplyRowByRow(b, op);
+  Blocks blocks(b, sizes[0], op.getEnds(), kBlocksPerRun);
   Value products = b.matmul(b.takeRows(op.getLhs(), blocks.sources),
                             b.takeRows(op.getRhs(), blocks.owners),
                             op.getType().getElementType());
   products = b.reshape(products, {blocks.count * blocks.height, sizes[1]});
 
   Value row = b.iota(blocks.ends, sizes[0]);
-  Value end = b.slice(blocks.ends, 0, getSizes(blocks.ends)[0] - 1, 1);
-  Value isUsed = b.compare(Comparison::Lt, row, b.broadcast(end, 0, sizes[0]));
+  Value isUsed = buildIsInRun(b, row, blocks.ends);
   Value shifts = b.takeRows(blocks.shifts, buildRunOf(b, row, blocks.ends));
   Value places =
       b.select(isUsed, b.map<AddOp>(row, shifts), b.fullLike(row, 0));
