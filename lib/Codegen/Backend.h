@@ -18,6 +18,8 @@ struct WeightPolicy {
   bool isFrozen = false;
   /// Whether there is room for a second, reordered copy of each filter.
   bool reordersFilters = false;
+  /// Whether there is room to decode one quantised weight at a time.
+  bool decodesWhole = false;
 };
 
 /// A target and its chip. The pipelines are the same for all targets, but for

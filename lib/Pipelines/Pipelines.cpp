@@ -113,9 +113,10 @@ void partita::buildFusePipeline(OpPassManager &pm,
     pm.addPass(createMarkMutablePass());
   pm.addNestedPass<func::FuncOp>(createShareLogSumExpPass());
   // Reordered filters are a second copy, which a limit has better uses for.
-  backend->addTensorPasses(
-      pm.nest<func::FuncOp>(),
-      {options.freeze, options.freeze && options.maxMemory.empty()});
+  backend->addTensorPasses(pm.nest<func::FuncOp>(),
+                           {options.freeze,
+                            options.freeze && options.maxMemory.empty(),
+                            options.maxMemory.empty()});
   pm.addPass(createFusePass());
   backend->addKernelPasses(pm);
   OpPassManager &kernels = pm.nest<kernel::FuncOp>();

@@ -2,6 +2,7 @@ partita_tablegen(Passes.td Passes.h.inc "-gen-pass-decls -name=TargetTransforms"
 
 add_partita_library(PartitaTargetTransforms
   ChannelsLast.cpp
+  DecodeOnce.cpp
   HoistChecks.cpp
   IndexChecks.cpp
   MarkMutable.cpp

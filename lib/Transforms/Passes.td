@@ -56,6 +56,14 @@ def SplitProductsPass : Pass<"partita-split-products", "::mlir::func::FuncOp"> {
   }];
 }
 
+def DecodeOncePass : Pass<"partita-decode-once", "::mlir::func::FuncOp"> {
+  let summary = "Decodes a quantised matrix ahead of a product with many rows";
+  let description = [{
+    A GPU's product would decode it again for each block of rows. The copy lives
+    only until the product ends, which a library may then run.
+  }];
+}
+
 def SplitPagedAttentionPass
     : Pass<"partita-split-paged-attention", "::mlir::func::FuncOp"> {
   let summary = "Spreads paged attention over stretches of the keys";

@@ -54,6 +54,8 @@ void CudaBackend::addTensorPasses(OpPassManager &funcs,
       createDecomposePass({tile::canBuildAttention, /*hasSort=*/false}));
   if (weights.reordersFilters)
     funcs.addPass(createChannelsLastPass({/*forGpu=*/true}));
+  if (weights.decodesWhole)
+    funcs.addPass(createDecodeOncePass());
   funcs.addPass(createSplitProductsPass());
   funcs.addPass(createHoistChecksPass());
   if (weights.isFrozen)

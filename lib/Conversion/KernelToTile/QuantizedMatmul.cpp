@@ -341,7 +341,15 @@ void tile::buildQuantizedFewRows(BlockBuilder &b, kernel::MatmulOp op) {
     return {b.apply<math::FmaOp>(
         product, evaluatePartScales(b, op, sumType, columns, origin), sum[0])};
   };
-  Value sum = b.loop(ceilDiv(op.getK(), depth), zeros, addStep)[0];
+  // Two steps at once have 32 KB of 4-bit codes on their way to a block.
+  bool isUnrolled = rows < kMaxQuantizedFewRows &&
+                    op.getK().getKnownDivisor() % (2 * depth) == 0;
+  auto addSteps = [&](const Expr &step, ValueRange sum) {
+    return isUnrolled ? addStep((2 * step) + 1, addStep(2 * step, sum))
+                      : addStep(step, sum);
+  };
+  Value sum = b.loop(ceilDiv(op.getK(), isUnrolled ? 2 * depth : depth), zeros,
+                     addSteps)[0];
   buildEpilogue(b, op.getEpilogue(), {2, 1}, {batch, m, n}, sum, numParts);
 }
 

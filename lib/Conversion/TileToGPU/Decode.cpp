@@ -145,10 +145,19 @@ void Decoder::addHighBits(MutableArrayRef<Word> words, Value offset,
 SmallVector<Word> Decoder::load(unsigned reg) {
   Value offset = adaptor.getOffsets()[reg];
   Value mask = op.getMask() ? adaptor.getMask()[reg] : nullptr;
-  SmallVector<Word> words = llvm::map_to_vector(
-      loadBytes(adaptor.getBuffer()[0], divide(offset, perByte),
-                llvm::divideCeil(length, perByte), mask),
-      [](Value low) { return Word{low, {}}; });
+  Value index = divide(offset, perByte);
+  if (length >= perByte) {
+    // LLVM folds the distance from the first run into the address.
+    Value first = adaptor.getOffsets()[0];
+    Value distance = apply<arith::ShRSIOp>(
+        b.createOrFold<arith::SubIOp>(offset, first), llvm::Log2_64(perByte));
+    index = b.createOrFold<arith::AddIOp>(b.toIndex(divide(first, perByte)),
+                                          b.toIndex(distance));
+  }
+  SmallVector<Word> words =
+      llvm::map_to_vector(loadBytes(adaptor.getBuffer()[0], index,
+                                    llvm::divideCeil(length, perByte), mask),
+                          [](Value low) { return Word{low, {}}; });
   if (length < perByte) {
     Value field =
         apply<arith::XOrIOp>(remainder(offset, perByte), encoding.highFirst);
