@@ -9,9 +9,9 @@
 // CHECK: %[[ENTRIES:.*]] = tile.decode {{.*}} run [32, 1]
 // CHECK: tile.dot %{{.*}}, %[[ENTRIES]], %{{.*}} parts 64
 // CHECK-LABEL: gpu.func @halves_v1
-// CHECK: tile.decode {{.*}} run [32, 1]
+// CHECK: tile.decode {{.*}} run [1, 32]
 // CHECK-NOT: tile.write
-// CHECK: tile.dot {{.*}} parts 16 run 32
+// CHECK: tile.dot {{.*}} parts 8 run 32
 // CHECK-LABEL: gpu.func @halves_v2
 // CHECK: tile.decode {{.*}} run [16, 1]
 // CHECK-NOT: tile.write
@@ -58,5 +58,27 @@ kernel.func @transposed(%x: memref<?xf16>, %codes: memref<?xi8>, %book: memref<?
     kernel.yield %w : f16
   } epilogue(%b, %m, %n, %sum: f32) {
     kernel.store %sum, %y[4096 * %m + %n] : memref<?xf32>
+  }
+}
+
+// Integers are decoded in pairs, and a scale for all of a warp's codes multiplies their sum.
+// CHECK-LABEL: gpu.func @integers_v0
+// CHECK: %[[CODES:.*]] = tile.decode {{.*}} interleave 4 run [1, 8] : {{.*}} -> tensor<16x512xbf16
+// CHECK: %[[SUM:.*]] = tile.dot %[[CODES]]
+// CHECK: math.fma %[[SUM]]
+kernel.func @integers(%x: memref<?xbf16>, %codes: memref<?xi8>, %scales: memref<?xf32>,
+                      %y: memref<?xf32>) symbols <rows> {
+  kernel.matmul [1, rows, 256, 512] lhs(%b, %m, %k) {
+    %a = kernel.load %x[512 * %m + %k] : memref<?xbf16>
+    kernel.yield %a : bf16
+  } rhs(%b, %k, %n) {
+    %scale = kernel.load %scales[256 * (%k floordiv 128) + %n] : memref<?xf32>
+    %entry = kernel.decode %codes[8192 * (%n floordiv 16) + 128 * (%k floordiv 8) + 8 * (%n mod 16) + %k mod 8]
+        as <unsigned 4, bias = 8, rounds_inputs> interleave 4 : memref<?xi8>
+    %wide = arith.mulf %entry, %scale : f32
+    %w = arith.truncf %wide : f32 to bf16
+    kernel.yield %w : bf16
+  } epilogue(%b, %m, %n, %sum: f32) {
+    kernel.store %sum, %y[256 * %m + %n] : memref<?xf32>
   }
 }
