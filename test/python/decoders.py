@@ -40,7 +40,31 @@ _DEFAULTS = {name: size for size, names in _SIZES.items() for name in names.spli
 _DEFAULTS["is_decoder"] = True
 _WINDOWS = {"layer_types": ["sliding_attention", "full_attention"] * 2}
 _SECTIONS = {"rope_parameters": {"rope_type": "default", "mrope_section": [2, 1, 1]}}
+_HYBRID = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
+_CONVOLVING = {"num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]}
+_SHARING = {"layers_block_type": ["linear_attention", "hybrid"] * 2}
+RECURRENT = {
+    "mamba2": {"num_hidden_layers": 2, "num_heads": 8, "n_groups": 2, "chunk_size": 16},
+    "qwen3_5_text": _HYBRID,
+    "mamba": {"num_hidden_layers": 2},
+    "lfm2": _CONVOLVING | {"block_multiple_of": 16},
+    "qwen3_next": _HYBRID,
+    "qwen3_5_moe_text": _HYBRID,
+    "olmo_hybrid": _HYBRID,
+    "kimi_linear": _HYBRID | {"linear_head_dim": 8, "linear_num_heads": 4},
+    "lfm2_moe": _CONVOLVING | {"num_dense_layers": 1},
+    "granitemoehybrid": _HYBRID | {"mamba_chunk_size": 16},
+    "falcon_h1": {"num_hidden_layers": 2, "mamba_d_ssm": 64, "mamba_chunk_size": 16},
+    "bamba": {"num_hidden_layers": 2, "attn_layer_indices": [1], "mamba_chunk_size": 16},
+    "nemotron_h": {"chunk_size": 16, "n_groups": 2},
+    "zamba2": _SHARING | {"chunk_size": 16, "num_key_value_heads": 4},
+    "zamba": _SHARING,
+    "falcon_mamba": {"num_hidden_layers": 2},
+    "jamba": {"num_hidden_layers": 2, "attn_layer_period": 2, "attn_layer_offset": 1},
+}
 _OWN = {
+    **RECURRENT,
+    "zaya": {"num_experts_per_tok": 1},
     "gemma3n_text": {**_WINDOWS, "num_kv_shared_layers": 2, "activation_sparsity_pattern": None},
     "gemma4_text": {**_WINDOWS, "num_kv_shared_layers": 2},
     "gemma3_text": _WINDOWS,

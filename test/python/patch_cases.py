@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from comparison import assert_matches, results_and_gradients
+from decoders import decoder
 from models import build, mlp
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -23,6 +24,7 @@ from partita import patches
 from partita.backend import Backend
 from partita.capture import aot, dynamo
 from partita.capture.context import checkpoint_handler
+from partita.engine.capture.forward import capture_model
 from partita.options import Options
 from partita.sharded.shards import Parts, split
 from partita.sharded.tensor import Sharded
@@ -489,3 +491,9 @@ def _hidden_states():
 def _config_of_a_decoder():
     config = build("t5")[0].config
     check_results(lambda x: x * config.get_text_config(decoder=True).d_model, [torch.ones(2)])
+
+
+@case("engine's recurrences")
+def _convolving_decoder():
+    model = decoder("lfm2", num_hidden_layers=1, layer_types=["conv"])
+    assert "sequence_convolution" in capture_model(model, Options(target="host"))[0].text

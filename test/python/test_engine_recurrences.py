@@ -1,46 +1,25 @@
 """The engine serves models with short convolutions and recurrences, from their own code."""
 
+import importlib
+
 import pytest
 import torch
 from comparison import options_for
-from decoders import decoder, greedy, prompts_of
+from decoders import RECURRENT, decoder, greedy, prompts_of
 from transformers.models.mamba2 import modeling_mamba2
 
 import partita
-
-HYBRID = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
-CONVOLVING = {"num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]}
-SHARING = {"layers_block_type": ["linear_attention", "hybrid"] * 2}
-FAMILIES = {
-    "qwen3_5_text": HYBRID,
-    "mamba2": {"num_hidden_layers": 2, "num_heads": 8, "n_groups": 2, "chunk_size": 16},
-    "mamba": {"num_hidden_layers": 2},
-    "lfm2": CONVOLVING | {"block_multiple_of": 16},
-    "qwen3_next": HYBRID,
-    "qwen3_5_moe_text": HYBRID,
-    "olmo_hybrid": HYBRID,
-    "kimi_linear": HYBRID | {"linear_head_dim": 8, "linear_num_heads": 4},
-    "lfm2_moe": CONVOLVING | {"num_dense_layers": 1},
-    "granitemoehybrid": HYBRID | {"mamba_chunk_size": 16},
-    "falcon_h1": {"num_hidden_layers": 2, "mamba_d_ssm": 64, "mamba_chunk_size": 16},
-    "bamba": {"num_hidden_layers": 2, "attn_layer_indices": [1], "mamba_chunk_size": 16},
-    "nemotron_h": {"chunk_size": 16, "n_groups": 2},
-    "zamba2": SHARING | {"chunk_size": 16, "num_key_value_heads": 4},
-    "zamba": SHARING,
-    "falcon_mamba": {"num_hidden_layers": 2},
-    "jamba": {"num_hidden_layers": 2, "attn_layer_period": 2, "attn_layer_offset": 1},
-}
+from partita.engine.capture.recurrences import REPLACEMENTS
 
 
-def exhaustive_after(count, kinds):
-    kinds = list(kinds)
-    return kinds[:count] + [pytest.param(x, marks=pytest.mark.exhaustive) for x in kinds[count:]]
+def first_by_default(first, *others):
+    return [first, *(pytest.param(kind, marks=pytest.mark.exhaustive) for kind in others)]
 
 
 @torch.no_grad()
 def remembering(kind, **settings):
     """A model whose state decays so slowly that a wrong one shows many tokens later."""
-    model = decoder(kind, **FAMILIES[kind] | settings)
+    model = decoder(kind, **settings)
     for name, weight in model.named_parameters():
         if name.endswith("A_log"):
             weight.uniform_(-4, 0)
@@ -68,7 +47,36 @@ def check_requests(engine, model, prompts, count):
     return requests
 
 
-@pytest.mark.parametrize("kind", exhaustive_after(3, FAMILIES))
+@pytest.mark.parametrize("tokens", [1, 11])
+def test_replacements_give_what_the_originals_do(tokens):
+    def check(family, name, *args, **kwargs):
+        module = importlib.import_module(f"transformers.models.{family}.modeling_{family}")
+        expected = getattr(module, name)(*args, **kwargs)
+        torch.testing.assert_close(REPLACEMENTS[name](*args, **kwargs), expected)
+
+    def by_token(*shape):
+        return torch.randn(1, tokens, *shape) / 2
+
+    x, dt, z, b, c = (by_token(size).mT for size in (4, 4, 4, 3, 3))
+    vector, decays = torch.randn(4), -torch.rand(4, 3)
+    for taps in (1, 3):
+        check("mamba", "causal_conv1d_fn", x, torch.randn(4, taps), vector, activation="silu")
+    check("mamba", "mamba_selective_scan", x, dt, decays, b, c, vector, z, vector, True)
+
+    query, key, value, rate = by_token(4, 5), by_token(4, 5), by_token(4, 2), by_token(4).sigmoid()
+    for normalizes in (False, True):
+        options = {"chunk_size": 4, "use_qk_l2norm_in_kernel": normalizes}
+        for family, name, decay in [
+            ("qwen3_5", "torch_chunk_gated_delta_rule", -by_token(4).abs()),
+            ("kimi_linear", "chunk_kimi_delta_attention", -by_token(4, 5).abs()),
+        ]:
+            check(family, name, query, key, value, decay, rate, **options)
+    operands = value, by_token(4), decays[:, 0], by_token(2, 3), by_token(2, 3)
+    options = {"D": vector, "dt_bias": vector, "dt_softplus": True, "dt_limit": (0.4, 0.9)}
+    check("mamba2", "mamba2_chunk_scan", *operands, chunk_size=4, **options)
+
+
+@pytest.mark.parametrize("kind", first_by_default(*RECURRENT))
 def test_a_family(kind, one_target):
     model, prompts = remembering(kind), prompts_of(1, 2, 37, 9)
     with partita.Engine(model, **options_for(one_target, 1)) as engine:
@@ -76,7 +84,7 @@ def test_a_family(kind, one_target):
         check_requests(engine, model, prompts_of(3, 20), 5)
 
 
-@pytest.mark.parametrize("kind", exhaustive_after(1, ["qwen3_5_text", "bamba", "lfm2"]))
+@pytest.mark.parametrize("kind", first_by_default("qwen3_5_text", "mamba2", "lfm2"))
 def test_state_outlasts_chunks_preemption_and_turns(kind):
     model = remembering(kind, max_position_embeddings=1024)
     with partita.Engine(model, cache_tokens=768, target="host") as engine:
@@ -86,7 +94,9 @@ def test_state_outlasts_chunks_preemption_and_turns(kind):
         assert all(turn.reused_tokens >= 512 for turn in turns)
         check_requests(engine, model, [prompt[:300] + prompt[:9]], 4)
         check_requests(engine, model, prompts_of(*range(20, 28)), 120)
-        assert engine.metrics().preemptions > 0
+        assert (
+            engine.metrics().preemptions > 0 or kind == "mamba2"
+        )  # It has no pages to run out of.
 
 
 @pytest.mark.exhaustive
@@ -97,10 +107,12 @@ def test_state_on_two_devices(kind, target):
     device_map = {"": 0, f"{layers}.0": 1}
     with partita.Engine(model, device_map=device_map, **options_for(target)) as engine:
         check_requests(engine, model, prompts_of(1, 11, 4), 5)
+        assert engine.generate([[3, 4]], 2) == greedy(model, [[3, 4]], 2)
         assert all(device.kernels for device in engine.report().devices)
 
 
-@pytest.mark.parametrize("kind", exhaustive_after(0, ["qwen3_5_text", "mamba2", "mamba", "lfm2"]))
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("kind", ["qwen3_5_text", "mamba2", "mamba", "lfm2"])
 def test_tensor_parallel(kind, target):
     model = remembering(kind)
     with partita.Engine(model, tensor_parallel=2, **options_for(target)) as engine:
@@ -131,7 +143,8 @@ def test_a_function_of_the_users_is_not_replaced(monkeypatch):
         partita.Engine(remembering("mamba2", num_hidden_layers=1), target="host")
 
 
-@pytest.mark.parametrize("kind", exhaustive_after(0, ["recurrent_gemma", "minimax", "rwkv"]))
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("kind", ["recurrent_gemma", "minimax", "rwkv", "zaya"])
 def test_another_recurrence_is_refused(kind):
     with pytest.raises(partita.Error, match=rf"cannot serve .*modeling_{kind}\.py:\d+"):
         partita.Engine(decoder(kind), target="host")

@@ -10,7 +10,7 @@
 !rows = tensor<9x64xbf16>
 !inputs = tensor<6x3x64xbf16>
 
-partita.global @states {place.split = 1} : !states
+partita.global @states : !states
 partita.global @inputs {place.split = 2} : !inputs
 
 // The state is read from the buffer that it is written to, and a head's decay
@@ -28,6 +28,7 @@ partita.global @inputs {place.split = 2} : !inputs
 // CHECK-NEXT: schedule.dispatch {{.*}} into %[[OLD]]
 // CHECK-NEXT: partita.update
 // PLACE-LABEL: schedule.func @recurrence
+// The state is split by heads even though no operand is.
 // SPLIT-COUNT-2: partita.slot_recurrence {{.*}} -> (tensor<6x2x128x128xf32, {{.*}}>, tensor<9x2x128xf32,
 // HOST: vector.fma {{.*}} : vector<
 // HOST: vector.shuffle
