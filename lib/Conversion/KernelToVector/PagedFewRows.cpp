@@ -65,9 +65,9 @@ private:
   }
   Values addProducts(Index firstRow, Index firstKey, Index first, int64_t count,
                      ValueRange before);
-  PagedUnit findNextBlock();
+  void prefetchKeys(Index key, Index column, int64_t count);
   void addWeightedTile(Index firstRow, int64_t tileRows, Index column,
-                       int64_t count, const PagedUnit &nextBlock);
+                       int64_t count);
 
   const PagedUnit &unit, &next;
   SeenKeys seen;
@@ -119,13 +119,13 @@ Values FewRowsSweep::addProducts(Index firstRow, Index firstKey, Index first,
       key = key.min(columns.end - 1);
     ofKeys.push_back(math.readKey(keys, key, first, count));
   }
-  Values ofSteps = transposeVectors(b, ofKeys), totals = before;
+  Values ofSteps = transposeVectors(b, ofKeys), tile = before;
   for (int64_t step : llvm::seq(count))
-    for (auto [i, total] : llvm::enumerate(totals))
-      total = math.multiplyAdd(
+    for (auto [i, dot] : llvm::enumerate(tile))
+      dot = math.multiplyAdd(
           spreadElement(packedRows.front(), firstRow + i, first + step),
-          ofSteps[step], total);
-  return totals;
+          ofSteps[step], dot);
+  return tile;
 }
 
 void FewRowsSweep::multiply() {
@@ -143,21 +143,22 @@ void FewRowsSweep::multiply() {
              });
       return addProducts(firstRow, firstKey, piece * width, count, before);
     };
-    Values totals(tileRows, b.constant(getLaneType(type, width), 0));
-    totals = b.loop(b.upTo(whole), 1, totals, [&](Index piece, ValueRange own) {
+    Values tile(tileRows, b.constant(getLaneType(type, width), 0));
+    tile = b.loop(b.upTo(whole), 1, tile, [&](Index piece, ValueRange own) {
       return addPiece(piece, width, own);
     });
     if (whole < pieces)
-      totals = addPiece(b.index(whole), depth % width, totals);
-    for (auto [i, total] : llvm::enumerate(totals))
-      b.store(total, dots.front().buffer,
+      tile = addPiece(b.index(whole), depth % width, tile);
+    for (auto [i, dot] : llvm::enumerate(tile))
+      b.store(dot, dots.front().buffer,
               dots.front().getOffset(firstRow + i, firstKey - columns.begin),
               {width, {}});
   };
   // Counting tiles shows LLVM that the keys of one are on one page.
-  Span tiles = {columns.begin / width, columns.end.ceilDiv(width)};
+  Span numbers = {columns.begin / width, columns.end.ceilDiv(width)};
   b.loop(b.upTo(rows.size()), tileRows, [&](Index firstRow) {
-    b.loop(tiles, 1, [&](Index tile) { multiplyTile(firstRow, tile * width); });
+    b.loop(numbers, 1,
+           [&](Index number) { multiplyTile(firstRow, number * width); });
   });
 }
 
@@ -175,10 +176,10 @@ Value FewRowsSweep::hide(Value scores, Index column, Lanes) {
                     b.spread(b.load(seen.counts, row - group.begin), width));
 }
 
+/// The weights are summed beside the values, where that can be done in order.
 Value FewRowsSweep::mapWeights(Function function) {
   const Matrix &scores = dots.front();
-  Span own = b.upTo(columns.size());
-  b.loop(own, width, [&](Index column) {
+  b.loop(b.upTo(columns.size()), width, [&](Index column) {
     Index offset = scores.getOffset(row - rows.begin, column);
     Value mapped = function(b.load(scores.buffer, offset, {width, {}}));
     b.store(mapped, scores.buffer, offset, {width, {}});
@@ -191,48 +192,37 @@ Value FewRowsSweep::mapWeights(Function function) {
     b.store(pairs, weights.buffer,
             weights.getOffset(row - rows.begin, column / 2), {width / 2, {}});
   });
-  auto addInOrder = [&](Index column, ValueRange before) {
-    Index offset = scores.getOffset(row - rows.begin, column);
-    Value total = before[0];
-    for (int64_t lane : llvm::seq(width))
-      total = b.add(total, b.load(scores.buffer, offset + lane));
-    return Values{total};
-  };
-  return b.loop(own, width, b.constant(type, 0), addInOrder)[0];
+  return b.constant(type, 0);
 }
 
 //===----------------------------------------------------------------------===//
 // Weights times values
 //===----------------------------------------------------------------------===//
 
-/// It may be the first of the next unit. Without any, gives this one.
-PagedUnit FewRowsSweep::findNextBlock() {
-  Value continues = columns.end.isLess(unit.keys.end);
-  Value hasNext = next.keys.begin.isLess(next.keys.end);
-  auto pick = [&](Index inThis, Index inNext, Index otherwise) {
-    return b.index(
-        b.select(continues, inThis, b.select(hasNext, inNext, otherwise)));
+/// Fetches keys that come a block after `key`, or else those of the next unit.
+/// `count` values from `column` on stand for as great a share of their columns.
+void FewRowsSweep::prefetchKeys(Index key, Index column, int64_t count) {
+  auto fetch = [&](const PagedUnit &owner, Index first) {
+    PagedRows{b, keys.region, owner.head}.prefetch(
+        first, owner.keys.end, column * headSize / sweep.width,
+        llvm::divideCeil(count * headSize, sweep.width));
   };
-  PagedUnit block;
-  for (auto [own, later] : llvm::zip_equal(unit.head, next.head))
-    block.head.push_back(pick(own, later, own));
-  block.keys = {pick(columns.end, next.keys.begin, columns.begin),
-                pick(unit.keys.end, next.keys.end, columns.end)};
-  return block;
+  Index later = key + unit.keys.size().min(PagedUnit::keysPerBlock);
+  b.branch(
+      later.isLess(unit.keys.end), [&] { fetch(unit, later); },
+      [&] {
+        b.when(next.keys.begin.isLess(next.keys.end),
+               [&] { fetch(next, later - unit.keys.end + next.keys.begin); });
+      });
 }
 
 void FewRowsSweep::addWeightedTile(Index firstRow, int64_t tileRows,
-                                   Index column, int64_t count,
-                                   const PagedUnit &nextBlock) {
+                                   Index column, int64_t count) {
   int64_t packing = math.getPacking(), vectors = llvm::divideCeil(count, width);
   auto addStep = [&](Index key, Index partner, ValueRange before) {
     Index place = key - columns.begin;
-    b.when(PagedRows::startsBurst(key), [&] {
-      PagedRows{b, keys.region, nextBlock.head}.prefetch(
-          nextBlock.keys.begin + place, nextBlock.keys.end,
-          column * headSize / sweep.width,
-          llvm::divideCeil(count * headSize, sweep.width));
-    });
+    b.when(PagedRows::startsBurst(key),
+           [&] { prefetchKeys(key, column, count); });
     Values factors, after;
     for (int64_t i : llvm::seq(tileRows))
       factors.push_back(spreadElement(weights, firstRow + i, place / packing));
@@ -242,9 +232,12 @@ void FewRowsSweep::addWeightedTile(Index firstRow, int64_t tileRows,
       for (Value factor : factors)
         after.push_back(math.multiplyAdd(factor, value, before[after.size()]));
     }
+    for (Value factor : factors)
+      after.push_back(math.addWeights(factor, before[after.size()]));
     return after;
   };
-  Values tile(vectors * tileRows, b.constant(getLaneType(type, width), 0));
+  Values tile((vectors + 1) * tileRows,
+              b.constant(getLaneType(type, width), 0));
   tile = b.loop({columns.begin / packing, columns.end / packing}, 1, tile,
                 [&](Index step, ValueRange before) {
                   return addStep(step * packing, step * packing + 1, before);
@@ -254,7 +247,15 @@ void FewRowsSweep::addWeightedTile(Index firstRow, int64_t tileRows,
         (columns.end % 2).isGreater(0),
         [&] { return addStep(columns.end - 1, columns.end - 1, tile); },
         [&] { return tile; });
-  for (auto [i, sum] : llvm::enumerate(tile)) {
+  b.when(column.isLess(1), [&] {
+    for (auto [i, total] : llvm::enumerate(ArrayRef(tile).take_back(tileRows)))
+      b.when((firstRow + i).isLess(rows.size()), [&, at = firstRow + i,
+                                                  own = total] {
+        Value sum = vector::ExtractOp::create(b, own, 0);
+        b.store(b.add(b.load(totals.buffer, at), sum), totals.buffer, at);
+      });
+  });
+  for (auto [i, sum] : llvm::enumerate(ArrayRef(tile).drop_back(tileRows))) {
     Index offset = sums.getOffset(firstRow + (i % tileRows),
                                   column + i / tileRows * width);
     b.store(b.add(sum, b.load(sums.buffer, offset, {width, {}})), sums.buffer,
@@ -263,16 +264,15 @@ void FewRowsSweep::addWeightedTile(Index firstRow, int64_t tileRows,
 }
 
 void FewRowsSweep::addWeightedValues() {
-  PagedUnit nextBlock = findNextBlock();
-  int64_t tileRows = chooseTileRows(b.unit.registers * 5 / 8 / tileVectors);
+  int64_t tileRows =
+      chooseTileRows(b.unit.registers * 5 / 8 / (tileVectors + 1));
   int64_t strip = tileVectors * width, rest = sweep.width % strip;
   b.loop(b.upTo(rows.size()), tileRows, [&](Index firstRow) {
     b.loop(b.upTo(sweep.width - rest), strip, [&](Index column) {
-      addWeightedTile(firstRow, tileRows, column, strip, nextBlock);
+      addWeightedTile(firstRow, tileRows, column, strip);
     });
     if (rest > 0)
-      addWeightedTile(firstRow, tileRows, b.index(sweep.width - rest), rest,
-                      nextBlock);
+      addWeightedTile(firstRow, tileRows, b.index(sweep.width - rest), rest);
   });
 }
 

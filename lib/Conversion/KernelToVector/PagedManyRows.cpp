@@ -261,19 +261,16 @@ Value ManyRowsSweep::mapWeights(Function function) {
       keyRows.prefetch(later, unit.keys.end, b.index(0), factor.depth);
       valueRows.prefetch(later, unit.keys.end, b.index(0), sweep.width);
     });
-    Value total = before[0];
     Values mapped;
-    for (int64_t i : llvm::seq(packing)) {
+    for (int64_t i : llvm::seq(packing))
       mapped.push_back(function(load(weights, step * packing + i)));
-      total = b.add(total, mapped.back());
-    }
     if (math.isPaired) {
       Value low = math.roundWeights(mapped[0], 0);
       Value bits = apply<arith::OrIOp>(low, math.roundWeights(mapped[1], 1));
-      mapped[0] = arith::BitcastOp::create(b, total.getType(), bits);
+      mapped[0] = arith::BitcastOp::create(b, before[0].getType(), bits);
     }
     store(mapped[0], weights, step);
-    return Values{total};
+    return Values{math.addWeights(mapped[0], before[0])};
   };
   Value zeros = b.constant(getLaneType(type, panelWidth), 0);
   return b.loop(b.upTo(visible.size().ceilDiv(packing)), 1, zeros, mapStep)[0];

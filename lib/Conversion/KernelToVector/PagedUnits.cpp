@@ -109,6 +109,23 @@ Value PagedMath::multiplyAdd(Value lhs, Value rhs, Value sum) const {
                   : b.multiplyAdd(lhs, rhs, sum);
 }
 
+Value PagedMath::addWeights(Value weights, Value total) const {
+  if (!isPaired)
+    return b.add(total, weights);
+  Value ones = b.constant(getLaneType(b.getBF16Type(), 2 * lanes), 1);
+  int64_t width = cast<VectorType>(total.getType()).getNumElements();
+  Values totals;
+  for (int64_t first = 0; first < width; first += lanes) {
+    auto take = [&](Value from) -> Value {
+      return vector::ShuffleOp::create(
+          b, from, from, llvm::to_vector(llvm::seq(first, first + lanes)));
+    };
+    Value own = take(weights);
+    totals.push_back(addPairProducts(b, own, ones, take(total)));
+  }
+  return concatenate(b, totals);
+}
+
 Value PagedMath::exp(Value value) const {
   auto vectorType = dyn_cast<VectorType>(value.getType());
   // A scalar would go to libm, which rounds differently.

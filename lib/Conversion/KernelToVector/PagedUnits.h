@@ -73,6 +73,8 @@ struct PagedMath {
   Value readValue(const PagedRows &values, Index key, Index partner,
                   Index column, int64_t count) const;
   Value multiplyAdd(Value lhs, Value rhs, Value sum) const;
+  /// Adds a step of weights, as the product with the values has them.
+  Value addWeights(Value weights, Value total) const;
   /// For a scalar or a vector that is not positive.
   Value exp(Value value) const;
   /// Gives i32 with bf16 in the low `half`, 0, or the high one, 1.

@@ -48,7 +48,7 @@ protected:
   int64_t width, panelWidth, rowCapacity, blockColumns;
   /// For each factor. The first one's products become the weights.
   SmallVector<Matrix, 2> packedRows, dots;
-  Matrix sums;
+  Matrix sums, maxima, totals;
 
   /// Where the emitted code stands. `rows` are those of the group that see the
   /// block of `columns`, and all of them outside a block.
@@ -91,8 +91,6 @@ private:
   Value multiplyAdd(Value lhs, Value rhs, Value addend) override {
     return b.add(arith::MulFOp::create(b, lhs, rhs), addend);
   }
-
-  Matrix maxima, totals;
 };
 
 } // namespace mlir::partita::host
