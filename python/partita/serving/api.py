@@ -206,7 +206,7 @@ class Api:
                 shape = CompletionShape(model.names[0], asked.logprobs is not None)
 
             with Generation(model.backend, job) as generation:
-                updates = self._timed(generation, start)
+                updates = self._timed(generation, start, asked.stream)
                 if asked.stream:
                     return await _stream(request, asked, shape, generation, updates)
                 replies: list[list[Update]] = [[] for _ in range(asked.reply_count)]
@@ -218,9 +218,12 @@ class Api:
             await response.write_eof()
             return response
 
-    async def _timed(self, generation: Generation, start: float) -> AsyncIterator[Update]:
+    async def _timed(
+        self, generation: Generation, start: float, is_streamed: bool
+    ) -> AsyncIterator[Update]:
         first = await anext(generation)
-        self._metrics.first_output.observe(time.monotonic() - start)
+        if is_streamed:
+            self._metrics.first_output.observe(time.monotonic() - start)
         yield first
         async for update in generation:
             yield update

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # JSON has no infinity, and OpenAI gives this instead.
 _IMPOSSIBLE = -9999.0
+# Each wake takes a core from the kernels, and finds Python's caches cold.
+_TOKENS_FOR_EACH_WAKE = 256
 
 
 @dataclasses.dataclass
@@ -93,6 +95,7 @@ class _Reply:
             logprobs=job.logprobs,
             mask=job.first_mask,
             on_event=wake,
+            event_tokens=1 if job.needs_each_token else _TOKENS_FOR_EACH_WAKE,
             **job.keywords(index),
         )
 

@@ -40,6 +40,7 @@ class Job:
     stops: Sequence[str]
     hidden: frozenset[int]
     logprobs: int | None
+    is_streamed: bool
     continues: bool = False
     constraint: Constraint | None = None
     first_mask: bytes | None = None
@@ -53,6 +54,11 @@ class Job:
             "seed": None if self.seed is None else self.seed + copy,
             "stop_tokens": sorted(self.stop_tokens),
         }
+
+    @property
+    def needs_each_token(self) -> bool:
+        """Whether a client waits for each, or any may end a reply without the engine knowing."""
+        return bool(self.is_streamed or self.stops or self.new_call_reader or self.constraint)
 
     def constrain(self, constraint: Constraint) -> None:
         self.constraint, self.first_mask = constraint, constraint.next_mask()
@@ -224,7 +230,15 @@ class JobMaker:
         named = special.intersection(map(self.tokenizer.added.get, request.stop))
         stop_tokens = named.union(request.stop_token_ids, () if request.ignore_eos else ends)
         return Job(
-            prompts, request.n, request.seed, settings, stop_tokens, request.stop, special, logprobs
+            prompts=prompts,
+            copies=request.n,
+            seed=request.seed,
+            settings=settings,
+            stop_tokens=stop_tokens,
+            stops=request.stop,
+            hidden=special,
+            logprobs=logprobs,
+            is_streamed=request.stream,
         )
 
 

@@ -60,7 +60,7 @@ class Metrics:
         )
         self.first_output = prometheus_client.Histogram(
             "partita_first_output_seconds",
-            "From a request to the first of its reply",
+            "From a request to the first of its stream",
             buckets=_SECONDS,
             registry=registry,
         )

@@ -56,6 +56,13 @@ def test_settings_reach_the_engine(served, engine):
         assert {key: request.settings[key] for key in expected} == expected
 
 
+def test_the_engine_is_heard_less_often_if_no_token_matters(served, engine):
+    served.chat()
+    served.chat(stop="a")
+    list(served.chat(stream=True))
+    assert [x.settings["event_tokens"] > 1 for x in engine.requests] == [True, False, False]
+
+
 def test_completions_of_several_prompts(served, engine):
     engine.say(" sea")
     answer = served.complete(["The", "A"], n=2, echo=True)
