@@ -3,10 +3,15 @@
 import math
 import random
 
+import decoders
 import pytest
 import safetensors.torch
 import torch
+from comparison import options_for
+from driver_calls import take_calls
 from running import run_calls
+
+import partita
 
 VOCABULARY, WIDTH, HEADS, KEY_HEADS, SIZE, PAGE = 50, 32, 4, 2, 8, 4
 STEPS = f'--steps={{"context": 64, "cache_tokens": 128, "page_tokens": {PAGE}}}'
@@ -162,5 +167,19 @@ def test_stages_and_offloading(target, tmp_path):
 
 
 @pytest.mark.parametrize("ranks", [2, pytest.param(4, marks=pytest.mark.exhaustive)])
-def test_tensor_parallelism(target, tmp_path, ranks):
-    check_steps(tmp_path, target, f"--tensor-parallel={ranks}", devices=ranks)
+def test_tensor_parallelism(one_target, tmp_path, ranks):
+    check_steps(tmp_path, one_target, f"--tensor-parallel={ranks}", devices=ranks)
+
+
+def test_a_tensor_parallel_step_is_one_graph(gpu_target, monkeypatch):
+    monkeypatch.setenv("PARTITA_CUDA_GRAPHS", "strict")
+    model = decoders.decoder("llama", num_hidden_layers=1)
+    options = options_for(gpu_target, 2) | {"tensor_parallel": 2}
+    engine, expected = partita.Engine(model, **options), decoders.greedy(model, [[5]], 4)
+    assert engine.generate([[5]], 4) == expected
+    if gpu_target == "sim":
+        take_calls()
+        assert engine.generate([[5]], 4) == expected
+        calls = take_calls()
+        assert calls["cuGraphLaunch"] == 4 and not calls["ncclAllReduce"]
+        assert engine.report().collectives and not engine.report().fallbacks

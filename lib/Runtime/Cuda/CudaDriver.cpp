@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Runtime/Cuda/CudaDriver.h"
+#include "Base/Step.h"
 
 #include "Runtime/Cuda/CallerCapture.h"
 #include "Runtime/Cuda/CudaChannels.h"
@@ -87,6 +88,19 @@ CudaDriver::CudaDriver(CudaPlatform &platform, const Loading &loading)
                 });
     }
   }
+
+  isGraphableStep =
+      std::ranges::any_of(program.globals,
+                          [](const auto &global) {
+                            return global->name ==
+                                   partita_base::step::kLimitsGlobal;
+                          }) &&
+      std::ranges::all_of(peers,
+                          [](const auto &route) {
+                            return route.second == PeerCopies::InGraphsToo;
+                          }) &&
+      std::ranges::none_of(function.getWeights(),
+                           &Function::External::isOffloaded);
 
   for (uint32_t channel : localChannels)
     if (NcclGroup *group = findNcclGroup(*function.format.channels[channel]))
@@ -211,6 +225,18 @@ Channels CudaDriver::createChannels(bool isForCaptures) const {
     }
   }
   return channels;
+}
+
+bool CudaDriver::prefersCopies(const format::CollectiveT &collective,
+                               int64_t bytes) const {
+  const format::ChannelT &channel = function.getChannel(collective);
+  if (!isGraphableStep || !graphs.isOn() || channel.spans_processes)
+    return false;
+  // Each rank copies every other's whole part. For a sum among more than two,
+  // that is more than NCCL moves, which only a long prompt notices.
+  constexpr int64_t mostExtraBytes = 8 << 20;
+  return collective.kind != format::CollectiveKind::AllReduce ||
+         bytes * (std::ssize(channel.devices) - 2) <= mostExtraBytes;
 }
 
 void CudaDriver::pollNccl() const {

@@ -43,6 +43,10 @@ public:
     return static_cast<const GpuRoutine &>(*stepRoutines[step]);
   }
   Channels createChannels(bool isForCaptures) const;
+  /// Whether a collective, with parts of that size, is to run as its fallback
+  /// so that the call stays one graph.
+  bool prefersCopies(const format::CollectiveT &collective,
+                     int64_t bytes) const;
   bool usesNccl() const { return !ncclGroups.empty(); }
   /// Throws if a queued collective has failed.
   void pollNccl() const;
@@ -92,6 +96,8 @@ private:
   std::vector<const Routine *> stepRoutines;
   /// By source and destination.
   std::map<std::pair<int, int>, PeerCopies> peers;
+  /// Whether this is an engine's step, which one graph holds but for NCCL.
+  bool isGraphableStep = false;
   /// By channel, for those that NCCL carries.
   std::map<uint32_t, NcclGroup *> ncclGroups;
 };

@@ -84,7 +84,7 @@ private:
   std::vector<const Event *> recorded;
   /// By device, a point in the caller's stream.
   std::map<int32_t, Event> callerEvents;
-  /// The collectives that their channels issue.
+  /// The collectives that their channels can issue.
   std::vector<uint32_t> carriedSteps;
   std::vector<void *> rankStreams;
   // Of the call in progress.
@@ -106,7 +106,7 @@ CudaRunner::CudaRunner(CudaDriver &driver, bool isForCaptures)
   for (int32_t device : function.usedDevices)
     callerEvents.try_emplace(device, driver.getGpu(device));
   for (uint32_t index = 0; index < function.steps.size(); ++index)
-    if (work.isCarried(function.steps[index].format->action))
+    if (work.canCarry(function.steps[index].format->action))
       carriedSteps.push_back(index);
 }
 
@@ -165,7 +165,7 @@ uint32_t CudaRunner::issueStep(const Invocation &invocation,
     // Otherwise it lies in a graph that every lane follows.
     if (const Event *event = recorded[wait->event])
       stream.wait(current, *event);
-  } else if (work.isCarried(action)) {
+  } else if (work.isCarried(invocation, index)) {
     if (invocation.includes(index) && !invocation.omits(index, hasFailedCheck))
       issueTimed([&] { communicate(invocation, current, index); });
     return index + 1 + step.fallbackSize;

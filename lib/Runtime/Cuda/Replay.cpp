@@ -67,7 +67,7 @@ void Replay::addParts(const Invocation &invocation, CurrentGpu &current,
 bool Replay::fitsInGraph(const Invocation &invocation, uint32_t index) const {
   const format::ActionUnion &action = function.steps[index].format->action;
   // With several GPUs in a process, NCCL can deadlock in a graph.
-  if (work.isCarried(action))
+  if (work.isCarried(invocation, index))
     return false;
   if (invocation.plan.getLibraryStep(index))
     return !options.omitsMovingRoutines ||

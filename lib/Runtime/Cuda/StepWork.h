@@ -32,11 +32,18 @@ public:
   const char *findGraphObstacle(const Invocation &invocation,
                                 uint32_t index) const;
 
-  /// Whether `action` is a collective that its channel issues.
-  bool isCarried(const format::ActionUnion &action) const {
+  /// Whether `action` is a collective that its channel can issue.
+  bool canCarry(const format::ActionUnion &action) const {
     const format::CollectiveT *collective = action.AsCollective();
     return collective && channels[collective->channel] &&
            channels[collective->channel]->carries(*collective);
+  }
+  /// Whether it does so in this call.
+  bool isCarried(const Invocation &invocation, uint32_t index) const {
+    const format::ActionUnion &action = function.steps[index].format->action;
+    return canCarry(action) &&
+           !driver.prefersCopies(*action.AsCollective(),
+                                 invocation.plan.steps[index].bytes);
   }
 
   /// Passes `use` a launch, a copy or a graph, with the GPU that runs it

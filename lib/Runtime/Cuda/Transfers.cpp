@@ -16,7 +16,7 @@ Transfers::Transfers(const StepWork &work, bool isForCaptures)
     : work(work), driver(work.driver), function(driver.function) {
   for (uint32_t index = 0; index < function.steps.size(); ++index) {
     const format::ActionUnion &action = function.steps[index].format->action;
-    if (work.isCarried(action))
+    if (work.canCarry(action))
       index += function.steps[index].fallbackSize;
     const format::CopyT *copy = action.AsCopy();
     if (!copy)
