@@ -1,7 +1,8 @@
 // Prints the tokens that follow a prompt, as an engine generates them.
 //
 //   partita save HuggingFaceTB/SmolLM2-135M-Instruct saved
-//   stream-tokens saved/model.ptta saved/model-weights.safetensors COUNT TOKEN...
+//   stream-tokens saved/model.ptta saved/model-weights.safetensors COUNT
+//   TOKEN...
 
 #include <partita-c/engine.h>
 
