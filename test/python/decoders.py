@@ -16,8 +16,8 @@ _SIZES = {
     128: "max_position_embeddings n_positions max_seq_len max_target_positions",
     32: """hidden_size n_embd d_model embedding_size word_embed_proj_dim emb_dim lru_width
         embed_dim out_hidden_size""",
-    48: """intermediate_size ffn_dim n_inner decoder_ffn_dim encoder_ffn_dim ffn_hidden_size dff d_ff
-        intermediate_size_mlp dense_intermediate_size""",
+    48: """intermediate_size ffn_dim n_inner decoder_ffn_dim encoder_ffn_dim ffn_hidden_size dff
+        d_ff intermediate_size_mlp dense_intermediate_size""",
     16: """moe_intermediate_size shared_expert_intermediate_size shared_intermediate_size
         kv_lora_rank q_lora_rank expert_ffn_hidden_size moe_shared_expert_intermediate_size""",
     8: """head_dim global_head_dim v_head_dim qk_nope_head_dim qk_rope_head_dim kv_channels

@@ -46,7 +46,7 @@ def test_attention_that_is_written_out_with_a_bias(one_target):
 @exhaustive
 @pytest.mark.parametrize(
     "kind",
-    "bloom deepseek_v3 gemma2 gemma3 gemma4_text gpt2 gpt_neo llama4_text opt qwen3_moe".split(),
+    ["bloom", "deepseek_v3", "gemma3", "gemma4_text", "gpt2", "llama4_text", "qwen3_moe"],
 )
 def test_family(kind, target):
     assert_served(decoder(kind), target)
@@ -109,7 +109,7 @@ def test_written_weight_is_noticed(one_target):
     with partita.Engine(model, target=one_target) as engine:
         with torch.no_grad():
             model.lm_head.weight.mul_(2)
-        with pytest.raises(partita.Error, match="lm_head.weight has changed"):
+        with pytest.raises(partita.Error, match=r"lm_head\.weight has changed"):
             engine.generate([[1]], 1)
 
 

@@ -31,7 +31,7 @@ def look_up_slices(table: Tensor, index: Any) -> Tensor | None:
         start, stop = cut.start or 0, size if cut.stop is None else cut.stop
         start, stop = (end + size if end < 0 else end for end in (start, stop))
         # These comparisons become conditions, which limit the context.
-        if 0 <= start and stop <= size:
+        if start >= 0 and stop <= size:
             result = result.index_select(dim, torch.arange(start, stop, device=table.device))
             items[at] = slice(None)
     return None if result is table else result[tuple(items)]
