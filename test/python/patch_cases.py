@@ -497,3 +497,11 @@ def _config_of_a_decoder():
 def _convolving_decoder():
     model = decoder("lfm2", num_hidden_layers=1, layer_types=["conv"])
     assert "sequence_convolution" in capture_model(model, Options(target="host"))[0].text
+
+
+@case("engine's attention", "engine's masks", "engine's experts")
+def _decoder_with_grouped_heads_a_window_and_experts():
+    text = capture_model(decoder("mixtral", num_hidden_layers=1), Options(target="host"))[0].text
+    (attention,) = (line for line in text.splitlines() if "sequence_attention" in line)
+    assert "tensor<?x2x8xf32" in attention
+    assert "window = 6" in attention
