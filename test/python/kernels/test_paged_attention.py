@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import random
+import re
 import subprocess
 
 import pytest
@@ -275,6 +276,21 @@ def test_on_avx2(check):
 def test_on_warpgroups(check, gpu_target, monkeypatch):
     monkeypatch.setenv("PARTITA_SIM_CHIP", "sm_90")
     check(gpu_target, [(Layer(torch.bfloat16, head_size=64, value_size=64), MIXED, 1)])
+
+
+def test_counters_of_a_long_request(run_steps, gpu_target, capfd):
+    """Tensor cores do the products, and each page is read once for its four heads."""
+    if gpu_target != "sim":
+        pytest.skip("only the simulator counts")
+    layer = Layer(torch.bfloat16, heads=8, head_size=128, value_size=128)
+    run_steps("sim", [(layer, sample_step(layer, [(1023, 1)], 0))], "--profile")
+    lines = "".join(capfd.readouterr()).splitlines()
+    heading, row = (re.split(r"\s{2,}", line) for line in lines if re.match("kernel|paged", line))
+    counters = dict(zip(heading, row, strict=True))
+    assert int(counters["tensor core"]) > 0
+    assert counters["bank conflicts"] == counters["spilled bytes"] == "0"
+    amount, unit = counters["loaded"].split()
+    assert unit == "MiB" and float(amount) < 1.7, "the pages hold 1 MiB"
 
 
 def sample_case(seed):
