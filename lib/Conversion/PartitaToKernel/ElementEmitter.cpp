@@ -104,10 +104,7 @@ Value ElementEmitter::emit(Scope &scope, const Expr &expr, Value mask) {
 
 Expr ElementEmitter::emitVariable(Scope &scope, Value tensor,
                                   ArrayRef<Expr> index) {
-  Value element = emit(scope, tensor, index);
-  variables.push_back(arith::IndexCastOp::create(
-      scope.builder, root->getLoc(), scope.builder.getIndexType(), element));
-  return space.addData();
+  return addIndex(scope, emit(scope, tensor, index));
 }
 
 Value ElementEmitter::getBuffer(Value tensor) {
