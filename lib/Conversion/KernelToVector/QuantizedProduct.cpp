@@ -337,14 +337,7 @@ Value QuantizedProduct::multiply(ValueRange factors, ValueRange inputs,
 }
 
 void QuantizedProduct::addChunk(ArrayRef<Factors> all, Index k) {
-  bool addsShifts = hasShifts && chunk == quantized.runLength && !counts.buffer;
-  Index count = counts.buffer
-                    ? b.index(b.toIndex(b.load(counts.buffer, k / chunk)))
-                    : rows.size();
-  b.loop(b.upTo(count), 1, [&](Index number) {
-    Index record = getRecord(k, number);
-    Index row =
-        counts.buffer ? b.index(b.toIndex(loadField(record, Row))) : number;
+  auto addRecord = [&](Index record, Index row, bool addsShifts) {
     Values inputs = llvm::map_to_vector(llvm::seq(digitWords), [&](int64_t at) {
       return b.spread(b.load(records.buffer, record + at), lanes);
     });
@@ -371,6 +364,18 @@ void QuantizedProduct::addChunk(ArrayRef<Factors> all, Index k) {
       b.store(scale ? b.multiplyAdd(product, scale, sum) : b.add(product, sum),
               sums.buffer, offset, {lanes, {}});
     }
+  };
+  b.loop(b.upTo(rows.size()), 1, [&](Index row) {
+    addRecord(getRecord(k, row), row,
+              hasShifts && chunk == quantized.runLength);
+  });
+  if (!counts.buffer)
+    return;
+  Index count = b.index(b.toIndex(b.load(counts.buffer, k / chunk)));
+  b.loop({rows.size(), count}, 1, [&](Index remainder) {
+    Index record = getRecord(k, remainder);
+    addRecord(record, b.index(b.toIndex(loadField(record, Row))),
+              /*addsShifts=*/false);
   });
 }
 
@@ -448,7 +453,7 @@ void QuantizedProduct::addTile(Strips &strips, Index column) {
           addChunk(ArrayRef(all).slice(at + 1 - together, together), k);
       }
     });
-    if (hasShifts && (chunk < quantized.runLength || counts.buffer))
+    if (hasShifts && chunk < quantized.runLength)
       addShifts(all, first);
   };
   auto addBlock = [&](Span block) {

@@ -49,7 +49,9 @@ def make(shape, encoding, group=(1, 1), table=None, **ranges):
         spread[role] = full.repeat(group[0], -2).repeat(group[1], -1)[tuple(map(slice, shape))]
     values = values - spread.get("zeros", 0)
     scales = spread.get("scales", 1)
-    values = (values / scales if encoding.divides else values * scales) * np.float32(encoding.factor)
+    values = (values / scales if encoding.divides else values * scales) * np.float32(
+        encoding.factor
+    )
     values = values + spread["offsets"] if "offsets" in spread else values
 
     planes = bits.planes(codes.numpy().reshape(-1, shape[-1]), width)
