@@ -144,8 +144,7 @@ class Checks:
     def check(self, target):
         for actual, (expected, tolerance, name) in zip(self.cases.run(target), self.expected):
             error = (actual.cpu().double() - expected.double()).norm(dim=-1)
-            share = (error / expected.double().norm(dim=-1)).max()
-            assert share <= tolerance, name
+            assert (error <= tolerance * expected.double().norm(dim=-1)).all(), name
 
 
 def check_schemes(target, names, dtypes):
@@ -216,6 +215,25 @@ def test_random_encodings_on_other_cpus(request, cpu, seed):
     check_random("host", seed)
 
 
+@exhaustive
+def test_a_large_product(target):
+    """A GPU decodes the weight ahead of it."""
+    checks, weight = Checks(), Weight(SCHEMES["q4_k"], (512, 1024), True)
+    checks.add_product(weight, 256, BF16)
+    checks.add_product(weight, 256, BF16, torch.matmul, depth=0)
+    checks.check(target)
+
+
+def test_long_rows(target):
+    """They take several blocks of the host's kernel, and unrolled steps of a GPU's."""
+    checks = Checks()
+    by_128 = Encoding("unsigned", 4), (1, 128), {"scales": small, "zeros": zeros}
+    for scheme, columns in [(by_128, 4096), (by_128, 1408), (SCHEMES["q5_0"], 2080)]:
+        for rows, is_interleaved in [(1, True), (20, False)]:
+            checks.add_product(Weight(scheme, (32, columns), is_interleaved), rows, BF16)
+    checks.check(target)
+
+
 def test_experts(target):
     def multiply(x, experts):
         if x.dtype == torch.float64:
@@ -240,7 +258,9 @@ class Layer(nn.Module):
         return F.linear(x, decode(list(self.buffers()), self.layout, x.dtype))
 
 
-@pytest.mark.parametrize("name", ["q4_k", pytest.param("q5_0", marks=exhaustive), "fp8"])
+@pytest.mark.parametrize(
+    "name", ["q4_k", *(pytest.param(x, marks=exhaustive) for x in ("q5_0", "fp8"))]
+)
 def test_weights_split_by_rows_and_by_columns(name):
     """The cuts pass through the groups of the scales."""
     up, down = (Weight(SCHEMES[name], shape, True) for shape in ((192, 256), (64, 192)))
