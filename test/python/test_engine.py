@@ -245,3 +245,18 @@ def test_placements(model, target, placement):
     report = engine.report()
     assert all(device.kernels for device in report.devices)
     assert bool(report.collectives) == ("tensor_parallel" in placement)
+
+
+def test_neighbours_change_no_bit_on_host():
+    """In 16 bits, any other order of a sum soon changes a drawn token."""
+    sizes = {"hidden_size": 256, "intermediate_size": 600, "head_dim": 64}
+    model = llama(dtype=torch.bfloat16, initializer_range=0.05, **sizes)
+    prompt, *others = prompts_of(300, 490, 1, 9, 70)
+
+    def reply(neighbours):
+        with partita.Engine(model, target="host") as engine:
+            asked = [*neighbours, prompt]
+            requests = [engine.submit(x, 40, logprobs=0, temperature=1, seed=3) for x in asked]
+            return [token[:2] for some in iter(requests[-1].read, []) for token in some]
+
+    assert reply(others) == reply([])

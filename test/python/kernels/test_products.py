@@ -52,6 +52,25 @@ def test_even_depths_in_bfloat16():
     cases.check("host")
 
 
+def dot_product_cases():
+    """Few rows by a deep weight in place: each height of a tile, ragged ends, several blocks."""
+    cases = Cases()
+    shapes = [(1, 37, 256), (2, 5, 258), (7, 531, 301), (14, 18, 2500), (32, 21, 320)]
+    for shape, dtype in [*zip(shapes, [torch.bfloat16] * 5), *zip(shapes[2:], FLOATS)]:
+        x, w = operands(*shape, dtype)
+        cases.add(functional.linear, x, w.T.contiguous(), sample(shape[1], dtype=dtype))
+    return cases
+
+
+def test_dot_products():
+    dot_product_cases().check("host")
+
+
+@pytest.mark.usefixtures("avx2_cpu")
+def test_dot_products_on_avx2():
+    dot_product_cases().check("host")
+
+
 @pytest.mark.usefixtures("baseline_cpu")
 def test_on_the_baseline_cpu():
     layout_cases(SHAPES, torch.float32).check("host")
