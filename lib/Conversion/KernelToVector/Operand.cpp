@@ -213,7 +213,7 @@ Value Operand::tabulateRows(Span rows, int64_t rowCapacity) const {
 std::optional<Prefetch> Operand::getPrefetch(Index row, Index column) const {
   if (std::optional<kernel::QuantizedOperand> quantized = matchQuantized()) {
     // A step moves by a byte, so a stream runs on into the panel's next block.
-    // Interleaved codes are dense enough for the CPU to prefetch.
+    // Interleaved codes are no such streams.
     if (!quantized->columnStride)
       return std::nullopt;
     Evaluator evaluator = at(row, column);

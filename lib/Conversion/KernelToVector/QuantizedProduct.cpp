@@ -60,9 +60,13 @@ std::optional<FewRows> host::getQuantizedRows(kernel::MatmulOp op,
   std::optional<QuantizedOperand> quantized = matchEither(op);
   if (!quantized)
     return std::nullopt;
-  // With more rows, it pays to decode panels for the dense microkernel.
+  // With more rows, it pays to decode panels for the dense microkernel. That is
+  // also exact, so a table that the digits would round takes it sooner.
   Digits digits = chooseDigits(*quantized, unit);
-  int64_t most = digits == Digits::Floats ? 16 : 32;
+  Value table = quantized->decode.getTable();
+  int64_t most = table && getElementTypeOrSelf(table).isF32() ? 32 : 96;
+  if (digits == Digits::Floats)
+    most = 16;
   if (digits == Digits::Bytes || unit.isBatchInvariant)
     most = INT64_MAX;
   return FewRows{isOnTheLeft(*quantized) ? op.getN() : op.getM(), most};

@@ -283,6 +283,18 @@ SmallVector<Word> Strips::loadWords(const Strip &strip, Index k,
 // Panels
 //===----------------------------------------------------------------------===//
 
+/// In words, where LLVM then leaves out the narrowing to 16 bits.
+static Value makePairs(LoopBuilder &b, Value first, Value second) {
+  Type words = cast<VectorType>(first.getType()).clone(b.getI32Type());
+  auto widen = [&](Value halves) -> Value {
+    return arith::ExtUIOp::create(b, words,
+                                  reinterpret(b, halves, b.getI16Type()));
+  };
+  Value high = applyConstant<arith::ShLIOp>(b, widen(second), 16);
+  return reinterpret(b, arith::OrIOp::create(b, widen(first), high),
+                     b.getF32Type());
+}
+
 void Product::packQuantized(const kernel::QuantizedOperand &quantized, Span own,
                             int64_t depthCapacity, const Matrix &panel) const {
   constexpr int64_t runsAtOnce = 4;
@@ -291,9 +303,17 @@ void Product::packQuantized(const kernel::QuantizedOperand &quantized, Span own,
   Span codes{depth.begin * inRow, depth.end * inRow};
   Strips strips(b, rhs.getUnpaired(), quantized);
   Codebook codebook(b, quantized.decode);
+  // Interleaved codes are prefetched here, a panel ahead.
+  Index wordsInPanel = b.size(rhs.getExtent(Operand::Axis::Rows)) * inRow /
+                       perWord * panel.stride;
 
   auto packWord = [&](const Strip &strip, Index column, Index k,
                       ValueRange terms) {
+    if (!quantized.columnStride)
+      memref::PrefetchOp::create(
+          b, strip.low.buffer,
+          Value(strip.low.getOffset(k / perWord, wordsInPanel)),
+          /*isWrite=*/false, /*localityHint=*/2, /*isDataCache=*/true);
     Values entries = codebook.decode(strips.loadWords(strip, k, 1)[0]);
     auto getElements = [&](int64_t at) {
       return quantized.apply(b, entries[at ^ quantized.encoding.highFirst],
@@ -301,10 +321,7 @@ void Product::packQuantized(const kernel::QuantizedOperand &quantized, Span own,
     };
     for (int64_t at = 0; at < perWord; at += inRow) {
       Value row = getElements(at);
-      row = rhs.isPaired() ? reinterpret(b,
-                                         vector::InterleaveOp::create(
-                                             b, row, getElements(at + 1)),
-                                         b.getF32Type())
+      row = rhs.isPaired() ? makePairs(b, row, getElements(at + 1))
                            : b.convert(row, b.getF32Type());
       b.store(row, panel.buffer,
               panel.getOffset((k - codes.begin) / inRow + at / inRow, column),

@@ -191,7 +191,7 @@ def check_random(target, seed):
     torch.manual_seed(seed)
     for _ in range(4):
         weight, dtype = random_weight(choose), choose([F32, F16, BF16, BF16])
-        checks.add_product(weight, choose([1, 1, 3, 16, 20, 70]), dtype)
+        checks.add_product(weight, choose([1, 1, 3, 16, 70, 100]), dtype)
         match choose(["lookup", "backward", "left"]):
             case "lookup":
                 checks.add_lookup(weight, dtype)

@@ -36,7 +36,7 @@ def check_decoding(target, dtypes):
         for dtype in dtypes:
             matrix = weight.decode().to(dtype)
             picks = torch.eye(weight.shape[1], dtype=dtype)
-            # With AVX2, few rows of 16 bits are multiplied in fixed point, and never decoded.
+            # On the host, few rows of 16 bits are multiplied by a rounded table.
             few = [slice(35, 36), slice(2, 5)] if dtype == F32 or target != "host" else []
             for rows in (slice(None), *few):
                 cases.add(weight.product(), picks[rows].clone(), None, *weight.tensors)
