@@ -86,7 +86,7 @@ def test_compiled_model(name, tmp_path, target):
     assert sum(x.weight_bytes for x in compiled.report().devices) <= held_bytes(model)
 
 
-@pytest.mark.parametrize("name", _cases("mxfp4"))
+@pytest.mark.parametrize("name", _cases())
 def test_engine(name, tmp_path, one_target):
     WRITERS[name](tmp_path)
     prompts = prompts_of(3, 9)

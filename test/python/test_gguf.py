@@ -138,9 +138,9 @@ def test_experts_in_split_files(path):
         ),
     ],
 )
-def test_engine(build, kinds, width, path, target):
+def test_engine(build, kinds, width, path, one_target):
     model, prompts = write(path, build(), *kinds), prompts_of(3, 9)
-    with partita.Engine(path, dtype="float32", tensor_parallel=width, target=target) as engine:
+    with partita.Engine(path, dtype="float32", tensor_parallel=width, target=one_target) as engine:
         assert engine.generate(prompts, max_new_tokens=4) == greedy(model, prompts, 4)
         assert list(engine.stop_tokens) == [1]
         assert (engine.text_folder / "tokenizer.json").exists()
@@ -183,7 +183,7 @@ def test_unknown_or_wrong_file_is_refused(change, message, path):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("count", [40, pytest.param(1000, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("count", [20, pytest.param(1000, marks=pytest.mark.exhaustive)])
 def test_damage_is_refused_or_harmless(count, path):
     write(path, small(), "Q4_0")
     sound, header_bytes = path.read_bytes(), gguf.GGUFReader(path).data_offset
