@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Dialect/Partita/IR/Scratch.h"
 #include "Dialect/Place/Transforms/Locate.h"
 #include "Dialect/Place/Transforms/Splits.h"
 
@@ -93,8 +94,9 @@ LogicalResult SourceSplitter::declare(Function &function, Value source,
   source.setType(withPlacement(source.getType(), *placement));
   if (isa<OpResult>(source))
     agreed.try_emplace(getKey(source), getSpread(source));
+  // A step's splits come from the model's own plan, which may omit its experts.
   if (isa<WeightOp>(op) && !op->hasAttr(kHeldAttrName) &&
-      !placement->getSplitAxes().empty())
+      !isUnchecked(function.op) && !placement->getSplitAxes().empty())
     function.findsPairs = false;
   return success();
 }

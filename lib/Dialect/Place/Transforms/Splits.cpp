@@ -12,6 +12,7 @@
 
 #include "Dialect/Place/Transforms/Splits.h"
 
+#include "Dialect/Partita/IR/Scratch.h"
 #include "Dialect/Place/Transforms/Locate.h"
 #include "partita/Dialect/Partita/IR/SlotOps.h"
 
@@ -165,6 +166,32 @@ OpOperand *Splits::findCacheOperand(Operation *op) const {
                                                                  : nullptr;
 }
 
+/// Whether the products that `input` comes from all split their columns.
+static bool followsColumns(const Splits &splits, Value input, size_t axis) {
+  bool hasProduct = false;
+  SetVector<Value> sources;
+  sources.insert(input);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    Value source = sources[next];
+    Operation *op = source.getDefiningOp();
+    if (!op || splits.isPliable(source) || isa<ReadOp, BroadcastOp>(op) ||
+        !isa<FloatType>(getElementTypeOrSelf(source)))
+      continue;
+    const Cut *cut = splits.lookup(op);
+    if (!cut)
+      return false;
+    if (!isa<MatmulOp, GroupedMatmulOp>(op)) {
+      sources.insert_range(op->getOperands());
+      continue;
+    }
+    if (cut->get(source)[axis] !=
+        cast<ShapedType>(source.getType()).getRank() - 1)
+      return false;
+    hasProduct = true;
+  }
+  return hasProduct;
+}
+
 Cut Splits::choose(Operation *op) const {
   MeshAttr mesh = getMesh(op->getResult(0));
   Cut cut(op);
@@ -195,9 +222,21 @@ Cut Splits::choose(Operation *op) const {
   // then finds its input split, and so splits its own weight by rows.
   std::optional<size_t> axis = mesh.findAxis(MeshAttr::kTensorAxis);
   if (axis && findsPairs && isa<MatmulOp, GroupedMatmulOp>(op) &&
-      pliable.lookup(op->getOperand(1)))
+      pliable.lookup(op->getOperand(1))) {
+    // In a step a pair holds even if the input had to be gathered, as the
+    // halves of a joint gate are. Else all later pairs are the wrong way round,
+    // and leave heads and their pages whole.
+    OpOperand &input = op->getOpOperand(0);
+    if (isUnchecked(func) && cut.isWhole(*axis) && mesh.getShape()[*axis] > 1 &&
+        followsColumns(*this, input.get(), *axis))
+      cut.tryAdd(
+          *axis,
+          findFactor(input,
+                     cast<ShapedType>(input.get().getType()).getRank() - 1,
+                     mesh.getShape()[*axis]));
     tryResult(op->getResult(0), *axis,
               cast<ShapedType>(op->getResultTypes()[0]).getRank() - 1);
+  }
   // The state dwarfs the other operands, even if those had to be gathered.
   if (auto recurrence = dyn_cast<SlotRecurrenceOp>(op);
       axis && recurrence && floating.contains(recurrence.getSlots()))
