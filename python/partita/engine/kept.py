@@ -70,10 +70,10 @@ def _stamps(paths: Iterable[str | Path]) -> str:
 
 
 def _key(checkpoint: Checkpoint, options: Options) -> bytes:
-    libraries = [spec and spec.origin for spec in map(importlib.util.find_spec, _LIBRARIES)]
+    libraries = [x.origin for x in map(importlib.util.find_spec, _LIBRARIES) if x and x.origin]
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     placement = options.device_map or options.default_map(), options.tensor_parallel > 1
-    files = _stamps([*checkpoint.files(), *sources, *filter(None, libraries)])
+    files = _stamps([*checkpoint.files(), *sources, *libraries])
     return repr(("engine", checkpoint, placement, options.strategy is None, files)).encode()
 
 

@@ -106,7 +106,7 @@ def _name_weights(
 ) -> dict[fx.Node, str]:
     """What no checkpoint holds becomes a constant, if it is small."""
     own = {id(tensor): name for name, tensor in known.items()}
-    weights = {}
+    weights: dict[fx.Node, str] = {}
     for node, tensor in row.held.items():
         name = own.get(id(tensor))
         if not node.users or node.op == "get_attr":

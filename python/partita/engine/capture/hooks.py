@@ -49,7 +49,7 @@ class Hooks(TorchFunctionMode):
         args = tuple(x.item() if isinstance(x, np.generic) else x for x in args)
         if func is F.scaled_dot_product_attention and args and args[0].dim() == 4:
             return self._scaled_dot_product(*args, **kwargs or {})
-        if func in (torch.max, Tensor.max) and len(args) == 1 and args[0] is self.positions:
+        if func in (torch.max, Tensor.max) and list(map(id, args)) == [id(self.positions)]:
             # RoPE that branches on it then leaves a condition on the length.
             return args[0].shape[-1] - 1
         if func is Tensor.__getitem__ and (copy := look_up_slices(*args)) is not None:

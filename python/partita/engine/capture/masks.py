@@ -59,7 +59,7 @@ class Patterns:
             return None
         target: Any = node.target
         args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
-        return target(*args, **kwargs)  # type: ignore[no-any-return]
+        return target(*args, **kwargs)
 
     def _pattern(self, node: fx.Node) -> Pattern | None:
         target: Any = node.target

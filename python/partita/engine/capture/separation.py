@@ -151,7 +151,7 @@ class _Proof:
         first = node.all_input_nodes[0]
         tokens = self._known.get(first)
         dims = arguments.get("dim", arguments.get("dims"))
-        dims = [dims] if isinstance(dims, int) else dims or ()
+        dims = [dims] if isinstance(dims, int) else list(dims or ())
         is_along = tokens is not None and tokens.dim in {dim % len(shape(first)) for dim in dims}
         if name in _SPREADING or (name in ("aten::slice", "aten::slice_scatter") and is_along):
             return name != "aten::slice_scatter" or shape(arguments["src"]) == shape(first)

@@ -29,7 +29,7 @@ from partita.recording.tracing import find_or_trace
 from partita.recording.variation import Variation, expect_to_vary
 
 _CPU = torch.device("cpu")
-_LIBRARIES = tuple(os.path.dirname(x.__file__) + os.sep for x in (torch, partita))
+_LIBRARIES = tuple(os.path.dirname(x) + os.sep for x in (torch.__file__, partita.__file__))
 # The sizes of the example, which no size of a model is likely to be.
 _TOKENS, _ROWS = 7, 3
 _DATA_DEPENDENT = (DataDependentOutputException, DynamicOutputShapeException)
