@@ -109,10 +109,12 @@ void Arguments::checkOutputPaths() const {
         paths.size(),
         " --output; give one for each, or one .safetensors file for all");
   for (size_t index = 0; index < paths.size(); ++index)
-    if (signature->outputs[index].dtype == PartitaBF16 &&
+    if (PartitaDType dtype = signature->outputs[index].dtype;
+        (dtype == PartitaBF16 || dtype == PartitaF8E4M3FN ||
+         dtype == PartitaF8E5M2) &&
         !isSafetensorsPath(paths[index]))
-      failArgument(paths[index], ": result ", index,
-                   " is bf16, which .npy cannot hold; save it as .safetensors");
+      failArgument(paths[index], ": result ", index, " is ", dtypes[dtype].name,
+                   ", which .npy cannot hold; save it as .safetensors");
 }
 
 void Arguments::setSymbols() {

@@ -143,7 +143,7 @@ TEST(Safetensors, IgnoresMetadataAndUnusedTypes) {
   EXPECT_EQ(showSafetensors(makeSafetensors(
                 R"({"__metadata__": {"format": "pt"},
                     "x": {"dtype": "I16", "shape": [1], "data_offsets": [1, 3]},
-                    "é": {"dtype": "F8_E4M3", "shape": [], "data_offsets": [0, 1]}}  )",
+                    "é": {"dtype": "F8_E8M0", "shape": [], "data_offsets": [0, 1]}}  )",
                 "\7\1\2")),
             "1xi16=[513]");
 }
@@ -201,7 +201,7 @@ TEST(TensorFiles, RoundTripAndSurviveDamage) {
     checkFormat(join(printSafetensors(
                     {{"y", parseInlineTensor("i16=1")}, {"x", tensor}})),
                 showSafetensors);
-    if (tensor.dtype != PartitaBF16)
+    if (tensor.dtype != PartitaBF16 && tensor.dtype < PartitaF8E4M3FN)
       checkFormat(join(printNpy(tensor)), showNpy);
   }
 }
