@@ -175,6 +175,13 @@ def test_own_function_for_attention_is_tried(monkeypatch):
         captured(one_layer(attention="eager"))
 
 
+@exhaustive
+def test_bias_that_sdpa_would_not_mask(one_target):
+    with pytest.raises(CannotCompile, match="needs attn_implementation='eager'"):
+        captured(one_layer("doge"))
+    assert_served(one_layer("doge", attention="eager"), one_target)
+
+
 def test_models_that_are_no_decoders():
     with pytest.raises(partita.Error, match="needs a model of transformers, not a Linear"):
         partita.Engine(torch.nn.Linear(2, 2))

@@ -134,6 +134,10 @@ def _attention(
         may_matter = name in named or not (is_eager or is_sdpa)
         if isinstance(operand, Tensor) and may_matter and name not in ("s_aux", "position_ids"):
             raise Declined(f"its attention takes the tensor `{name}`")
+    # `generate` gives a prompt no mask under sdpa, and a bias then turns its causality off.
+    is_biased = attention_mask is not None and attention_mask.shape[1] != 1
+    if is_sdpa and is_biased:
+        raise Declined("its attention has a bias, which needs attn_implementation='eager'")
     if (is_causal := keywords.get("is_causal")) is None:
         is_causal = getattr(module, "is_causal", True)
     if attention_mask is None and is_causal and not is_eager:
