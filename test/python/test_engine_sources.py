@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import huggingface_hub
 import numpy as np
 import peft
 import pytest
@@ -109,6 +110,44 @@ def test_kept_start_is_never_stale(cache, tmp_path):
         assert not kept(device_map={"": 1}).find()
         change()
         assert not kept().find()
+
+
+def test_only_weights_must_rest_while_a_checkpoint_loads(cache, tmp_path):
+    for name in ("config.json", "model.safetensors"):
+        (tmp_path / name).write_text("{}")
+    checkpoint = Checkpoint.find(tmp_path, None, None, None, False)
+
+    def is_kept_after_writing(name):
+        kept = KeptStarts(checkpoint, EngineOptions(target="host"))
+        (tmp_path / name).write_text("Loading weights")
+        kept.add(Start(Decoder("", 8, {}, {}, []), {}, {}, {}, []), "model")
+        return kept.find() is not None
+
+    assert not is_kept_after_writing("log.txt")
+    assert is_kept_after_writing("nohup.out")
+    with pytest.raises(partita.Error, match="the weights of model changed"):
+        is_kept_after_writing("model.safetensors")
+
+
+def test_offline_a_snapshot_may_lack_files_that_transformers_skips(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    repository, commit = tmp_path / "models--owner--name", "0" * 40
+    names = ("config.json", "model.safetensors", "trainer_state.json")
+    tree = {"format_version": 1, "files": {name: {"size": 2, "blob_id": commit} for name in names}}
+    files = {"refs/main": commit, f"trees/{commit}.json": json.dumps(tree)}
+    for name, text in (files | {f"snapshots/{commit}/{x}": "{}" for x in names[:2]}).items():
+        (repository / name).parent.mkdir(parents=True, exist_ok=True)
+        (repository / name).write_text(text)
+    found = Checkpoint.find("owner/name", None, None, None, False)
+    assert found.path == repository / "snapshots" / commit
+
+
+@pytest.mark.exhaustive
+def test_a_context_beyond_the_default_cache_is_warned_of(one_target):
+    model = decoder("llama", num_hidden_layers=1, max_position_embeddings=1 << 26)
+    with pytest.warns(UserWarning, match="pass a larger cache_tokens"):
+        partita.Engine(model, context=1 << 26, target=one_target).close()
 
 
 @pytest.mark.exhaustive

@@ -13,7 +13,7 @@ from partita.engine.options import read_count
 from partita.engine.reporting import CallCounts, Counts, EngineReport, make_report, read_counts
 from partita.engine.request import Messenger, Request, Token
 from partita.engine.settings import Settings, Template, read_integer, read_prompts
-from partita.errors import BadRequest, Error
+from partita.errors import BadRequest, Error, warn
 from partita.native.engine import ALTERNATIVES, UNLIMITED, Finish, Metrics
 
 __all__ = ["Engine", "EngineReport", "Metrics", "Request", "Settings", "Token"]
@@ -65,6 +65,11 @@ class Engine:
         self.vocabulary = loaded.engine.vocabulary
         self.context = loaded.engine.context
         """The most tokens of one request, its prompt included."""
+        if cache_tokens is None and self.context < (options.get("context") or 0):
+            warn(
+                f"the cache holds only {self.context} tokens, so no request can reach the context "
+                f"of {options['context']}; pass a larger cache_tokens, or --cache-tokens"
+            )
         self.stop_tokens = tuple(x for x in image.stop_tokens if 0 <= x < self.vocabulary)
         """The model's own, which end a request that names none."""
         self.text_folder = image.text_folder

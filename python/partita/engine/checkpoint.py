@@ -17,6 +17,7 @@ _WEIGHT_FILES = (
     ["pytorch_model*.bin", "adapter_model.bin"],
     ["*.safetensors"],
 )
+_LOG_SUFFIXES = (".log", ".out", ".err", ".pid")
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Checkpoint:
         """Any that a library may read, and so not only those that are needed."""
         roots = [*splits_of(self.path), *filter(None, [self.adapter])]
         inside = (x for root in roots for at in ("*", "*chat_templates/*") for x in root.glob(at))
+        inside = (path for path in inside if path.suffix not in _LOG_SUFFIXES)
         return sorted({path for path in (*roots, *inside) if path.is_file()})
 
 
@@ -82,6 +84,9 @@ def _resolve(source: Any, revision: str | None, wants_code: bool) -> Path:
     try:
         return _download(name, revision, wants_code)
     except (OSError, ValueError) as error:
+        # Offline, the cache may hold only the files that transformers has needed.
+        if partial := getattr(error, "snapshot_path", None):
+            return Path(partial)
         reason = " ".join(str(error).split())
         raise Error(f"{name!r} is no folder, and the hub does not give it: {reason}") from error
 

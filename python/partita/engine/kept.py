@@ -25,7 +25,8 @@ from partita.formats.tensors import is_mapped
 from partita.native.cache import DiskCache
 from partita.options import Options
 
-_LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "gguf")
+_LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "gguf", "sentencepiece", "tiktoken")
+_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".gguf")
 _MANIFEST = "manifest.json"
 # Each start reads and checks a whole entry.
 _MOST_COMPUTED_BYTES = 64 << 20
@@ -79,8 +80,10 @@ def _key(checkpoint: Checkpoint, options: Options) -> bytes:
 
 class KeptStarts:
     def __init__(self, checkpoint: Checkpoint, options: Options) -> None:
-        self._checkpoint = checkpoint
-        self._files, self._key = _stamps(checkpoint.files()), _key(checkpoint, options)
+        self._checkpoint, files = checkpoint, checkpoint.files()
+        self._weights = [x for x in files if x.suffix in _WEIGHT_SUFFIXES or x == checkpoint.path]
+        self._weight_stamps, self._file_stamps = _stamps(self._weights), _stamps(files)
+        self._key = _key(checkpoint, options)
 
     def find(self) -> Start | None:
         if (entry := DiskCache().load(self._key)) is None:
@@ -99,8 +102,10 @@ class KeptStarts:
         return Start(Decoder(**manifest["decoder"]), stored, computed, text, *fields)
 
     def add(self, start: Start, name: str) -> None:
-        if _stamps(self._checkpoint.files()) != self._files:
-            raise Error(f"the files of {name} changed while they were read")
+        if _stamps(self._weights) != self._weight_stamps:
+            raise Error(f"the weights of {name} changed while they were read")
+        if _stamps(self._checkpoint.files()) != self._file_stamps:
+            return
         computed = start.computed
         if start.code is None or sum(x.nbytes for x in computed.values()) > _MOST_COMPUTED_BYTES:
             return
