@@ -46,7 +46,7 @@ class _Model:
     created: int
 
     def check_name(self, name: str | None) -> None:
-        if name is not None and name not in self.names:
+        if name and name not in self.names:
             message = f"there is no such model; this server has {self.names[0]!r}"
             raise ApiError(message, "model", status=404, code="model_not_found")
 

@@ -1,5 +1,6 @@
 """Turns requests into work for the engine. This may take long, so it runs in threads."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from partita.serving.protocol import ChatRequest, Common, CompletionRequest, Fun
 from partita.serving.template import ChatTemplate, Json, TemplateError
 from partita.serving.tokenizer import Tokenizer
 from partita.serving.tools.derivation import derive_syntax
+from partita.serving.tools.mending import mend_calls, mend_tools
 from partita.serving.tools.prompt import spell_out
 from partita.serving.tools.reader import CallReader
 from partita.serving.tools.syntax import HERMES, Syntax
@@ -78,16 +80,14 @@ class JobMaker:
         )
         self._grammars = Grammars(self.tokenizer, self._vocabulary, self._turn_ends)
 
-        added = {x: id for x, id in self.tokenizer.added.items() if len(x.strip()) > 1}
+        added = {x: id for x, id in self.tokenizer.added.items() if _is_marker(x)}
         special = {x for x, id in added.items() if id in self.tokenizer.special}
         # Some models' role markers are not flagged as special. Others, such as `<think>`, belong
         # in what the application and the model wrote, and templates look for them there.
         control = special.union(filter(self.template.mentions, added))
         self.tokenizer.drop_breaks(control)
-        self._escape_special, self._escape_control = (
-            Escaper(special).escape,
-            Escaper(control).escape,
-        )
+        self._escape_special = Escaper(special).escape
+        self._escape_control = Escaper(control).escape
 
     def close(self) -> None:
         self.template.close()
@@ -178,6 +178,10 @@ class JobMaker:
         variables = self._escape_control(variables)
         if not knows_tools:
             messages, tools = spell_out(messages, tools), []
+        else:
+            with contextlib.suppress(TemplateError):
+                return self.template.render(messages, tools or None, variables=variables)
+            messages, tools = mend_calls(messages), mend_tools(tools)
         try:
             return self.template.render(messages, tools or None, variables=variables)
         except TemplateError as error:
@@ -240,6 +244,11 @@ class JobMaker:
             logprobs=logprobs,
             is_streamed=request.stream,
         )
+
+
+def _is_marker(token: str) -> bool:
+    """Added tokens may also be spaces, or words such as `user`, which any text may have."""
+    return len(token.strip()) > 1 and not token.strip().isalnum()
 
 
 def _checked(job: Job, request: Common) -> Job:

@@ -1,5 +1,6 @@
 """The requests of OpenAI's API. A parameter that is not listed here is refused."""
 
+import contextlib
 from typing import Annotated, Any, Literal, TypeVar
 
 import pydantic
@@ -53,12 +54,17 @@ def _join_parts(content: Any) -> Any:
 
 
 def _parse_arguments(text: Any) -> Any:
-    return pydantic_core.from_json(text or "{}", allow_inf_nan=False) if type(text) is str else text
+    """A model's own mistakes come back as history, and stay text."""
+    if isinstance(text, str):
+        with contextlib.suppress(ValueError):
+            parsed = pydantic_core.from_json(text or "{}", allow_inf_nan=False)
+            return parsed if isinstance(parsed, dict) else text
+    return text
 
 
 class CalledFunction(_Echoed):
     name: str
-    arguments: Annotated[dict[str, Any], BeforeValidator(_parse_arguments)]
+    arguments: Annotated[dict[str, Any] | str, BeforeValidator(_parse_arguments)]
 
 
 class ToolCall(_Echoed):
@@ -93,6 +99,8 @@ class Function(_Object):
     description: str | None = None
     parameters: dict[str, Any] | None = None
     strict: bool = False
+    returns: dict[str, Any] | None = Field(alias="return", default=None)
+    """transformers' `get_json_schema` adds it."""
 
 
 class Tool(_Object):
@@ -178,11 +186,16 @@ class Common(_Object):
         Field(max_length=1024),
     ] = {}
 
-    # These only label a request.
+    # None of these changes a reply.
     user: str | None = None
     metadata: dict[str, Any] | None = None
     safety_identifier: str | None = None
     prompt_cache_key: str | None = None
+    prompt_cache_options: dict[str, Any] | None = None
+    prompt_cache_retention: str | None = None
+    prediction: dict[str, Any] | None = None
+    service_tier: str | None = None
+    store: bool = False
 
     @property
     def reply_count(self) -> int:
@@ -206,9 +219,6 @@ class ChatRequest(Common):
     parallel_tool_calls: bool = True
     reasoning_effort: str | None = None
     chat_template_kwargs: dict[str, Any] = {}
-
-    store: Literal[False] = False
-    service_tier: Literal["auto", "default"] = "auto"
     modalities: _List[Literal["text"]] = []
 
 

@@ -1,6 +1,7 @@
 """A model's chat templates. They come with its checkpoint, and so are not trusted."""
 
 import contextlib
+import functools
 import json
 import subprocess
 import sys
@@ -10,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from partita.errors import Error
-from partita.serving.tokenizer import named_tokens, read_config, read_text
+from partita.serving.tokenizer import named_tokens, read_config, read_object, read_text
 
 CPU_SECONDS = 3.0
 MEMORY_BYTES = 1 << 30
+_PROBE = "probe_words"
 
 Json = dict[str, Any]
 
@@ -29,10 +31,26 @@ def _read_sources(folder: Path, config: Json) -> dict[str, str]:
         paths["default"] = main
     if paths:
         return {name: read_text(path) for name, path in paths.items()}
+    return _sources_in(config)
+
+
+def _sources_in(config: Json) -> dict[str, str]:
     entry = config.get("chat_template") or {}
     if isinstance(entry, list):
         return {named["name"]: named["template"] for named in entry}
     return {"default": entry} if isinstance(entry, str) else entry
+
+
+def _read_replacement(path: Path) -> dict[str, str]:
+    if path.suffix != ".json":
+        return {"default": read_text(path)}
+    if not (sources := _sources_in(read_object(path))):
+        raise Error(f"{path} has no chat_template")
+    return sources
+
+
+def _with_parts(message: Json) -> Json:
+    return message | {"content": [{"type": "text", "text": message["content"]}]}
 
 
 class ChatTemplate:
@@ -40,7 +58,7 @@ class ChatTemplate:
         config = read_config(folder)
         self._tokens = named_tokens(config)
         self._sources = (
-            {"default": read_text(replacement)} if replacement else _read_sources(folder, config)
+            _read_replacement(replacement) if replacement else _read_sources(folder, config)
         )
         self._lock = threading.Lock()
         self._worker: subprocess.Popen[bytes] | None = None
@@ -58,6 +76,29 @@ class ChatTemplate:
         tools: Sequence[Json] | None = None,
         add_generation_prompt: bool = True,
         variables: Mapping[str, Any] | None = None,
+    ) -> str:
+        if self._needs_parts:
+            messages = list(map(_with_parts, messages))
+        return self._render(messages, tools, add_generation_prompt, variables)
+
+    @functools.cached_property
+    def _needs_parts(self) -> bool:
+        """Some multimodal models' templates read only parts, and drop a string in silence."""
+
+        def is_shown(message: Json) -> bool:
+            with contextlib.suppress(TemplateError):
+                return _PROBE in self._render([message], None, True, None)
+            return False
+
+        message = {"role": "user", "content": _PROBE}
+        return not is_shown(message) and is_shown(_with_parts(message))
+
+    def _render(
+        self,
+        messages: Sequence[Json],
+        tools: Sequence[Json] | None,
+        add_generation_prompt: bool,
+        variables: Mapping[str, Any] | None,
     ) -> str:
         name = "tool_use" if tools is not None and "tool_use" in self._sources else "default"
         if name not in self._sources:

@@ -35,15 +35,19 @@ def read_text(path: Path) -> str:
         raise Error(f"{path} is not UTF-8: {error}") from None
 
 
-def read_config(folder: Path) -> dict[str, Any]:
-    path = folder / "tokenizer_config.json"
+def read_object(path: Path) -> dict[str, Any]:
     try:
-        config = json.loads(read_text(path)) if path.exists() else {}
+        config = json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise Error(f"{path} is not JSON: {error}") from None
     if not isinstance(config, dict):
         raise Error(f"{path} does not hold a JSON object")
     return config
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    path = folder / "tokenizer_config.json"
+    return read_object(path) if path.exists() else {}
 
 
 def named_tokens(config: dict[str, Any]) -> dict[str, str]:

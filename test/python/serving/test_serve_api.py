@@ -56,6 +56,13 @@ def test_settings_reach_the_engine(served, engine):
         assert {key: request.settings[key] for key in expected} == expected
 
 
+def test_parameters_that_change_no_reply_are_taken(served, engine):
+    engine.say(TEXT)
+    unused = {"store": True, "service_tier": "flex", "prompt_cache_retention": "24h"}
+    tool = {"type": "function", "function": {"name": "f", "return": {"type": "string"}}}
+    assert served.chat_both_ways(tools=[tool], **unused)[0] == TEXT
+
+
 def test_the_engine_is_heard_less_often_if_no_token_matters(served, engine):
     served.chat()
     served.chat(stop="a")

@@ -128,3 +128,26 @@ def test_a_missing_or_damaged_tokenizer_is_named(tmp_path):
     (tmp_path / "tokenizer.json").write_text("{")
     with pytest.raises(Error, match=r"tokenizer\.json is not a tokenizer"):
         Tokenizer(tmp_path)
+
+
+def test_a_template_that_reads_only_parts_gets_parts(tmp_path):
+    parts = "messages[0].content | selectattr('type', 'equalto', 'text')"
+    assert render(tmp_path, f"{{% for x in {parts} %}}{{{{ x.text }}}}{{% endfor %}}") == "Hello"
+
+
+def test_a_template_may_be_given_as_json(tmp_path):
+    (path := tmp_path / "chat_template.json").write_text("{}")
+    with pytest.raises(Error, match="has no chat_template"):
+        ChatTemplate(tmp_path, path)
+    path.write_text(json.dumps({"chat_template": "a\n{{ messages[0].content }}"}), "utf-8-sig")
+    with contextlib.closing(ChatTemplate(tmp_path, path)) as template:
+        assert template.render(HELLO) == "a\nHello"
+
+
+def test_added_words_are_not_escaped(tmp_path):
+    reference = save_tokenizer(tmp_path)
+    reference.add_tokens(["role", "assistant"])
+    reference.save_pretrained(tmp_path)
+    chat = [{"role": "user", "content": "Your role: assistant"}]
+    expected = reference.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+    assert prompts_for(ScriptedEngine(tmp_path, reference), {"messages": chat}) == [expected]

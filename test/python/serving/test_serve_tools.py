@@ -129,6 +129,32 @@ def test_a_result_goes_back_to_the_model(caller, engine):
     assert "東" in engine.last_prompt and "sunny" in engine.last_prompt
 
 
+def test_a_malformed_call_goes_back_to_the_model(served, engine):
+    function = {"name": "time", "arguments": '{"city": Oslo}'}
+    call = {"role": "assistant", "tool_calls": [{"id": "a", "function": function}]}
+    result = {"role": "tool", "tool_call_id": "a", "content": "that is not JSON"}
+    served.chat([*HELLO, call, result], tools=TOOLS)
+    assert '"arguments": {"city": Oslo}}' in engine.last_prompt
+
+
+def test_a_demanding_template_gets_what_the_api_leaves_out(engine, tmp_path):
+    (path := tmp_path / "own.jinja").write_text(
+        "{% for t in tools %}{{ t.function.name + t.function.description }}{% endfor %}"
+        "{% for m in messages %}{{ m.content }}{{ m.tool_call_id }}{% for c in m.tool_calls %}"
+        "{{ raise_exception('bad id') if c.id | length != 9 }}"
+        "<tool_call>{{ dict(c.function, arguments=dict(c.function.arguments)) | tojson }}"
+        "</tool_call>{% endfor %}{% endfor %}"
+    )
+    function = {"name": "time", "arguments": "{"}
+    call = {"role": "assistant", "tool_calls": [{"id": "call_1", "function": function}]}
+    result = {"role": "tool", "tool_call_id": "call_1", "content": "late"}
+    with offering(engine, path) as served:
+        served.chat([*HELLO, call, result], tools=TOOLS)
+    assert engine.last_prompt == (
+        'weathertimeHello<tool_call>{"name": "time", "arguments": {}}</tool_call>late000000000'
+    )
+
+
 def test_tool_choice_none_hides_the_tools(served, engine):
     engine.say(text := '<tool_call>{"name": "time", "arguments": {}}</tool_call>')
     assert served.chat_both_ways(tools=TOOLS, tool_choice="none") == (text, [], "stop")

@@ -7,7 +7,9 @@ from partita.serving.template import Json
 from partita.serving.tools.syntax import HERMES
 
 
-def _spell_call(name: str, arguments: str) -> str:
+def _spell_call(name: str, arguments: Json | str) -> str:
+    if not isinstance(arguments, str):
+        arguments = json.dumps(arguments, ensure_ascii=False)
     return f"{HERMES.before}{name}{HERMES.after_name}{arguments}{HERMES.after}"
 
 
@@ -26,9 +28,7 @@ def _as_plain(message: Json) -> Json:
     if "tool_calls" not in message:
         return message
     functions = [call["function"] for call in message["tool_calls"]]
-    calls = [
-        _spell_call(x["name"], json.dumps(x["arguments"], ensure_ascii=False)) for x in functions
-    ]
+    calls = [_spell_call(x["name"], x["arguments"]) for x in functions]
     return {"role": "assistant", "content": "\n".join(filter(None, [message["content"], *calls]))}
 
 
