@@ -34,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="./dev bench",
         description=__doc__,
-        epilog="./dev bench whole-job and ./dev bench engine time generating, and have own options.",
+        epilog="./dev bench whole-job and ./dev bench engine have options of their own.",
     )
     add = parser.add_argument
     add("workloads", nargs="*", help=f"{_NAMES} (default: suite)")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gguf
 import torch
 
 from benchmarks.workloads import Unavailable
@@ -13,10 +14,6 @@ from benchmarks.workloads import Unavailable
 
 def write_gguf(model: Any, path: Path) -> None:
     """Without a tokenizer, which `llama-bench` does not use. Matrices stay in bfloat16."""
-    try:
-        import gguf
-    except ImportError:
-        raise Unavailable("llama.cpp's file needs the package gguf") from None
     config = model.config
     if config.model_type != "llama":
         raise Unavailable(f"only a Llama can be written for llama.cpp, not {config.model_type}")
@@ -31,8 +28,10 @@ def write_gguf(model: Any, path: Path) -> None:
     writer.add_vocab_size(config.vocab_size)
     writer.add_tokenizer_model("none")
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, weight in model.named_parameters():
-        name, weight = names.get_name(name, try_suffixes=[".weight"]), weight.detach()
+    for own_name, parameter in model.named_parameters():
+        name, weight = names.get_name(own_name, try_suffixes=[".weight"]), parameter.detach()
+        if name is None:
+            raise Unavailable(f"llama.cpp has no place for {own_name}")
         if weight.dim() == 1:
             writer.add_tensor(name, weight.float().numpy())
         else:

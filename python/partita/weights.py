@@ -19,7 +19,7 @@ def named_weights(model: torch.nn.Module) -> dict[str, torch.Tensor]:
             f"{name}.{part}": getattr(weight, part)
             for name, weight in parameters.items()
             if is_traceable_wrapper_subclass(weight) and not weight.requires_grad  # As torchao's.
-            for part in weight.__tensor_flatten__()[0]
+            for part in weight.__tensor_flatten__()[0]  # type: ignore[attr-defined]
         },
         **dict(model.named_buffers(remove_duplicate=False)),
         **quantization_state(model),

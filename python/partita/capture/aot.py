@@ -156,10 +156,10 @@ def _refuse_tangents(inputs: Sequence[Any]) -> None:
 
 
 def _with_views_cut_off(compiled: Compiled, graph: fx.Graph) -> Compiled:
-    """A view that is detached, or taken under `no_grad`, passes no gradient. AOTAutograd's would."""
+    """A detached view, or one taken under `no_grad`, passes no gradient. AOTAutograd's would."""
     trained = _results_with_gradients(graph)
     fakes = enumerate(map(fake_of, results_of(graph)))
-    detached = [at for at, x in fakes if isinstance(x, Tensor) and at not in trained and x._is_view()]
+    detached = [at for at, x in fakes if _base_of(x) is not None and at not in trained]
     views = {place: x for place, x in trained.items() if x._is_view()}
     places = [at for at, x in views.items() if _get_creation_meta(x) == CreationMeta.NO_GRAD_MODE]
 

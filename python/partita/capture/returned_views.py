@@ -37,9 +37,9 @@ def _operands_of_as_strided(module: fx.GraphModule) -> Iterator[fx.Node]:
     for node in module.graph.nodes:
         if is_as_strided(node):
             yield node.all_input_nodes[0]
-        elif node.op == "get_attr":
-            body = getattr(module, node.target, None)
-            for operand in _operands_of_as_strided(body) if isinstance(body, fx.GraphModule) else ():
+        body = getattr(module, node.target, None) if node.op == "get_attr" else None
+        if isinstance(body, fx.GraphModule):
+            for operand in _operands_of_as_strided(body):
                 if operand.op != "placeholder":
                     yield operand
                 else:

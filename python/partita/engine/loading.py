@@ -64,7 +64,8 @@ def _open_draft(source: Any, model: Image, options: Mapping[str, Any]) -> Image:
 
 def _start(images: Sequence[Image], drafts_ngrams: bool, limits: Mapping[str, int]) -> Loaded:
     models = [_load_model(image) for image in images]
-    engine = native.Engine(*models, lender=images, drafts_ngrams=drafts_ngrams, **limits)
+    draft = models[1] if len(models) > 1 else None
+    engine = native.Engine(models[0], draft, lender=images, drafts_ngrams=drafts_ngrams, **limits)
     return Loaded(images, models, drafts_ngrams, engine)
 
 
