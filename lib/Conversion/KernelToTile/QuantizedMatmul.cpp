@@ -14,6 +14,7 @@
 #include "Conversion/KernelToTile/Staging.h"
 #include "Dialect/Kernel/IR/QuantizedOperand.h"
 #include "Dialect/Tile/IR/Distribution.h"
+#include "Dialect/Tile/IR/PairUnit.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
@@ -89,7 +90,8 @@ public:
            DecodeOp::canDecodePairs(codes.encoding, access.run[depthAxis]);
   }
   /// The elements in half the instructions, with the scales and shifts rounded
-  /// to their type; or, unless `isScaled`, the entries less a whole zero.
+  /// to their type; or, unless `isScaled`, the entries less a whole zero, times
+  /// `getPairUnit`.
   Value getPairs(bool isScaled);
 
 private:
@@ -148,6 +150,8 @@ Value CodeTile::getPairs(bool isScaled) {
       term = b.convert(window.fillBeyond(term, b.constant(0, b.getF32Type()),
                                          Axes().set(depthAxis)),
                        quantized.element);
+  if (!isScaled)
+    halves[1] = b.constant(getPairUnit(quantized.element), type);
   return buildDecode(b, centred, access, quantized.element, halves);
 }
 
@@ -283,15 +287,26 @@ static Value evaluatePartScales(BlockBuilder &b, kernel::MatmulOp op,
   kernel::QuantizedOperand quantized = *matchRhs(op);
   Window window(b, getTiling(sumType, kRowAxis, 1));
   Expr row = window.open(kRowAxis, 0, std::nullopt);
+  // A tile that reaches beyond an extent repeats the last scales.
+  auto clamp = [](const Expr &index, const Expr &extent, int64_t size,
+                  int64_t step) {
+    return extent.getKnownDivisor() % size == 0 ? index
+                                                : min(index, extent - step);
+  };
   Expr k = origin[1] + floorDiv(row, columns) * kPartDepth;
-  window.bindIndices(op.getRhs(),
-                     {origin[0], min(k, op.getK() - kPartDepth),
-                      min(origin[2] + mod(row, columns), op.getN() - 1)});
+  int64_t depth = getShape(sumType).row / columns * kPartDepth;
+  window.bindIndices(
+      op.getRhs(),
+      {origin[0], clamp(k, op.getK(), depth, kPartDepth),
+       clamp(origin[2] + mod(row, columns), op.getN(), columns, 1)});
   for (Operation *scalar : kernel::getOpsFor(op.getRhs(), quantized.terms))
     window.evaluate(*scalar);
-  return quantized
-      .compose(b, getTiles(window, quantized.terms), hasWholeZero(quantized))
-      .scale;
+  Value scale = quantized
+                    .compose(b, getTiles(window, quantized.terms),
+                             hasWholeZero(quantized))
+                    .scale;
+  return b.apply<arith::MulFOp>(
+      scale, b.constant(1 / getPairUnit(quantized.element), b.getF32Type()));
 }
 
 /// The product is transposed, since an instruction takes twice as much of its

@@ -9,14 +9,16 @@
 // is the look-up. A shuffle reads five bits of its index, so with the table
 // repeated a code needs a shift but no mask.
 //
-// Two integers become 16-bit floats at once, as the fractions of a power of two
-// whose last place is 1.
+// Two integers become 16-bit floats at once: a byte under a zero byte is a tiny
+// float already, which one multiply-add enlarges and takes the zero off.
 
 #include "Conversion/TileToGPU/Patterns.h"
 #include "Conversion/TileToGPU/ThreadBuilder.h"
+#include "Dialect/Tile/IR/PairUnit.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::partita;
@@ -27,6 +29,12 @@ namespace {
 /// The high bits of the codes in a byte come first in the same byte of `high`.
 struct Word {
   Value low, high;
+};
+
+/// Codes that are alone in their bytes, from the bit `shift` on.
+struct Bytes {
+  Value word;
+  int64_t shift;
 };
 
 class Decoder {
@@ -49,9 +57,11 @@ private:
 
   Registers loadBytes(Value buffer, Value index, int64_t count, Value mask);
   void addHighBits(MutableArrayRef<Word> words, Value offset, Value mask);
+  Value locate(Value offset);
   SmallVector<Word> load(unsigned reg);
   Value extract(Word word, int64_t position, int64_t fieldBits);
   Value lookUp(Value code);
+  Bytes isolate(Word word, int64_t field);
   Value decodePair(Word word, int64_t position, unsigned reg);
 
   ThreadBuilder &b;
@@ -61,6 +71,8 @@ private:
   int64_t length, perByte, perWord;
   /// This lane's entry, if the table is spread.
   Value entry;
+  /// The offsets that `locate` has had, and their bytes.
+  SmallVector<std::pair<Value, Value>> located;
 };
 } // namespace
 
@@ -141,19 +153,52 @@ void Decoder::addHighBits(MutableArrayRef<Word> words, Value offset,
         apply<arith::AddIOp>(skipped, (at % served) * 8 / served));
 }
 
+/// Returns `to - from`, if they are alike but for the constants that they add.
+static std::optional<int64_t> getDistance(Value from, Value to) {
+  if (from == to)
+    return 0;
+  APInt number;
+  if (auto sum = to.getDefiningOp<arith::AddIOp>()) {
+    if (sum.getLhs() == from &&
+        matchPattern(sum.getRhs(), m_ConstantInt(&number)))
+      return number.getSExtValue();
+    auto other = from.getDefiningOp<arith::AddIOp>();
+    if (!other)
+      return std::nullopt;
+    auto lhs = getDistance(other.getLhs(), sum.getLhs());
+    auto rhs = getDistance(other.getRhs(), sum.getRhs());
+    return lhs && rhs ? std::optional(*lhs + *rhs) : std::nullopt;
+  }
+  auto product = to.getDefiningOp<arith::MulIOp>();
+  auto other = from.getDefiningOp<arith::MulIOp>();
+  if (!product || !other || product.getRhs() != other.getRhs() ||
+      !matchPattern(product.getRhs(), m_ConstantInt(&number)))
+    return std::nullopt;
+  auto lhs = getDistance(other.getLhs(), product.getLhs());
+  return lhs ? std::optional(*lhs * number.getSExtValue()) : std::nullopt;
+}
+
+/// Returns the byte at which a run starts, as a distance from an earlier run,
+/// since a constant one becomes part of the load. LLVM finds only some of them.
+Value Decoder::locate(Value offset) {
+  for (auto [earlier, index] : located)
+    if (std::optional<int64_t> distance = getDistance(earlier, offset))
+      return b.createOrFold<arith::AddIOp>(
+          index, arith::ConstantIndexOp::create(b, *distance / perByte));
+  Value first = adaptor.getOffsets()[0];
+  Value distance = apply<arith::ShRSIOp>(
+      b.createOrFold<arith::SubIOp>(offset, first), llvm::Log2_64(perByte));
+  Value index = b.createOrFold<arith::AddIOp>(b.toIndex(divide(first, perByte)),
+                                              b.toIndex(distance));
+  located.emplace_back(offset, index);
+  return index;
+}
+
 /// Loads the run that starts in `reg`.
 SmallVector<Word> Decoder::load(unsigned reg) {
   Value offset = adaptor.getOffsets()[reg];
   Value mask = op.getMask() ? adaptor.getMask()[reg] : nullptr;
-  Value index = divide(offset, perByte);
-  if (length >= perByte) {
-    // LLVM folds the distance from the first run into the address.
-    Value first = adaptor.getOffsets()[0];
-    Value distance = apply<arith::ShRSIOp>(
-        b.createOrFold<arith::SubIOp>(offset, first), llvm::Log2_64(perByte));
-    index = b.createOrFold<arith::AddIOp>(b.toIndex(divide(first, perByte)),
-                                          b.toIndex(distance));
-  }
+  Value index = length >= perByte ? locate(offset) : divide(offset, perByte);
   SmallVector<Word> words =
       llvm::map_to_vector(loadBytes(adaptor.getBuffer()[0], index,
                                     llvm::divideCeil(length, perByte), mask),
@@ -198,69 +243,77 @@ Value Decoder::lookUp(Value code) {
                        : buildEntry(b, b.getLoc(), encoding, code);
 }
 
+/// Takes the code at `field` of each byte. A signed one comes out unsigned.
+Bytes Decoder::isolate(Word word, int64_t field) {
+  Bytes bytes = {word.low, (field ^ encoding.highFirst) * encoding.bits};
+  if (word.high)
+    bytes = {extract(word, field, 8), 0};
+  auto inEachByte = [&](int64_t bits) {
+    return APInt::getSplat(32, APInt(8, bits << bytes.shift)).getSExtValue();
+  };
+  bytes.word =
+      apply<arith::AndIOp>(bytes.word, inEachByte((1 << encoding.bits) - 1));
+  if (encoding.kind == Encoding::Kind::Signed)
+    bytes.word =
+        apply<arith::XOrIOp>(bytes.word, inEachByte(1 << (encoding.bits - 1)));
+  return bytes;
+}
+
 /// Returns the elements at `position` and after it, as a vector.
 Value Decoder::decodePair(Word word, int64_t position, unsigned reg) {
-  Type half = op.getType().getElementType();
+  auto half = cast<FloatType>(op.getType().getElementType());
   auto pair = VectorType::get(2, half);
-  auto twice = [](int64_t bits) { return bits * 0x10001; };
-  auto asFloats = [&](Value bits) -> Value {
-    return LLVM::BitcastOp::create(b, pair, bits);
+  auto getPair = [&](double first, double second) -> Value {
+    return arith::ConstantOp::create(
+        b, DenseElementsAttr::get(pair,
+                                  {b.getFloatAttr(half, first).getValue(),
+                                   b.getFloatAttr(half, second).getValue()}));
   };
+  auto twice = [&](double number) { return getPair(number, number); };
   auto getTerm = [&](ValueRange term) {
     return b.pack({term[reg], term[reg]});
   };
-  int64_t next = position + 1;
+
+  // `prmt` takes bytes from two words. If both hold codes, the zeros are copies
+  // of the top bit of a byte whose code ends below it.
+  Bytes first = isolate(word, position % perByte), second = {b.constant(0), 0};
+  int64_t byte = position / perByte, selector = 0x4140 + (0x101 * byte);
+  if (perByte > 1) {
+    second = isolate(word, (position + 1) % perByte);
+    selector = (first.shift <= second.shift ? 0x8480 : 0xC4C0) + (0x101 * byte);
+  }
   Value codes = LLVM::CallIntrinsicOp::create(
                     b, b.getI32Type(), b.getStringAttr("llvm.nvvm.prmt"),
-                    ValueRange{extract(word, position % perByte, 8),
-                               extract(word, next % perByte, 8),
-                               b.constant((position / perByte * 0x11) +
-                                          ((4 + (next / perByte)) * 0x1100))})
+                    ValueRange{first.word, second.word, b.constant(selector)})
                     .getResult(0);
 
-  int64_t top = 1 << (encoding.bits - 1);
-  bool isSigned = encoding.kind == Encoding::Kind::Signed;
-  int64_t base = half.isF16() ? 1024 : 128;
-  int64_t baseBits = half.isF16() ? 0x6400 : 0x4300;
-  // LLVM would take two instructions for `codes & mask ^ bits`.
-  auto insert = [&](int64_t mask, int64_t flipped) {
-    return asFloats(LLVM::InlineAsmOp::create(
-                        b, b.getI32Type(),
-                        ValueRange{codes, b.constant(twice(mask)),
-                                   b.constant(twice(baseBits | flipped))},
-                        "lop3.b32 $0, $1, $2, $3, 0x6A;", "=r,r,n,n",
-                        /*has_side_effects=*/false, /*is_align_stack=*/false,
-                        LLVM::TailCallKind::None, LLVM::AsmDialectAttr(),
-                        ArrayAttr())
-                        .getRes());
+  double unit = getPairUnit(half);
+  int64_t excess = encoding.kind == Encoding::Kind::Signed
+                       ? 1 << (encoding.bits - 1)
+                       : encoding.bias;
+  Value addend = twice(static_cast<double>(-excess) * unit);
+  if (op.getZero())
+    addend = LLVM::FMAOp::create(b, getTerm(adaptor.getZero()), twice(-unit),
+                                 addend);
+  int largest = APFloat::semanticsMaxExponent(half.getFloatSemantics());
+  auto getFactor = [&](Bytes bytes) {
+    return std::ldexp(1, largest - static_cast<int>(bytes.shift));
   };
-  Value floats;
-  int64_t excess = encoding.bias;
-  if (top < base) {
-    floats = insert((2 * top) - 1, isSigned ? top : 0);
-    excess += base + (isSigned ? top : 0);
-  } else {
-    // The top bit doubles the base that is taken off, as a sign would.
-    floats = LLVM::FSubOp::create(b, insert(top - 1, 0),
-                                  insert(top, isSigned ? 0 : top));
-    excess -= isSigned ? 0 : top;
-  }
-  if (excess != 0 || op.getZero()) {
-    Value zero = arith::ConstantOp::create(
-        b, DenseElementsAttr::get(
-               pair, b.getFloatAttr(half, static_cast<double>(excess))));
-    if (op.getZero())
-      zero = LLVM::FAddOp::create(b, zero, getTerm(adaptor.getZero()));
-    floats = LLVM::FSubOp::create(b, floats, zero);
-  }
-  if (op.getScale() && op.getShift())
-    return LLVM::FMAOp::create(b, floats, getTerm(adaptor.getScale()),
-                               getTerm(adaptor.getShift()));
-  if (op.getScale())
-    return LLVM::FMulOp::create(b, floats, getTerm(adaptor.getScale()));
+  Value floats =
+      LLVM::FMAOp::create(b, LLVM::BitcastOp::create(b, pair, codes),
+                          getPair(getFactor(first), getFactor(second)), addend);
+
+  // The scale undoes the unit, unless that might take it out of f16's range.
+  Value scale = op.getScale() ? getTerm(adaptor.getScale()) : twice(1);
+  APFloat known(0.0);
+  bool isSmall = op.getScale() &&
+                 matchPattern(op.getScale(), m_ConstantFloat(&known)) &&
+                 std::abs(known.convertToDouble()) <= 1;
+  Value &enlarged = half.isBF16() || isSmall ? scale : floats;
+  enlarged = LLVM::FMulOp::create(b, enlarged, twice(1 / unit));
   if (op.getShift())
-    return LLVM::FAddOp::create(b, floats, getTerm(adaptor.getShift()));
-  return floats;
+    return LLVM::FMAOp::create(b, floats, scale, getTerm(adaptor.getShift()));
+  return LLVM::FMulOp::create(b, floats, scale);
 }
 
 Registers Decoder::run() {

@@ -234,6 +234,23 @@ def test_long_rows(target):
     checks.check(target)
 
 
+@pytest.mark.parametrize("width", [4, *(pytest.param(x, marks=exhaustive) for x in (2, 3, 6, 8))])
+def test_integers_are_exact(target, width):
+    """On a GPU they start as subnormal floats. No large scale may overflow as it enlarges them."""
+    checks = Checks()
+    powers = {"scales": lambda shape: np.exp2(numbers(shape, -3, 9, np.int8), dtype=np.float32)}
+    unsigned = Encoding("unsigned", width, high_first=width == 4)
+    for encoding, size, parts, dtype in [
+        (Encoding("signed", width), 32, powers, F16),
+        (unsigned, 128, powers | {"zeros": zeros}, BF16),
+        (unsigned._replace(high_first=False), 32, powers | {"zeros": zeros}, BF16),
+        (unsigned._replace(bias=1 << width - 1), 128, powers, F16),
+    ]:
+        weight = Weight((encoding, (1, size), parts), (32, 256), is_interleaved=dtype == BF16)
+        checks.add(weight, F.linear, torch.eye(256, dtype=dtype)[::9].clone(), dtype)
+    checks.check(target)
+
+
 def test_experts(target):
     def multiply(x, experts):
         if x.dtype == torch.float64:
