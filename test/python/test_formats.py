@@ -238,6 +238,8 @@ def _with(suffix, change):
         ("gptq ordered", _with("bias", lambda x: x + 1), {}, "q_proj.bias has no place"),
         ("gptq ordered", len, {"bits": 8}, "has the shape"),
         ("gptq ordered", len, {"checkpoint_format": "marlin"}, "'marlin' is not supported"),
+        ("gptq", _with("qzeros", lambda x: x * 0 - 0x77777778), {"sym": True}, "other GPTQ"),
+        ("fp8 channels", _with("weight_scale_inv", torch.t), {}, r"has the shape \[1, 64\]"),
         ("awq", _without("qzeros"), {}, "q_proj.qzeros is missing"),
         ("awq", len, {"version": "gemv"}, "'gemv' is not supported"),
         ("int4 and fp8", _without("weight_zero_point"), {}, "weight_zero_point is missing"),

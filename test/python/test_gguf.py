@@ -157,6 +157,23 @@ def test_tokenizer_splits_as_the_file_says(path):
     assert tokenizer.apply_chat_template(messages, tokenize=False) == "Hi<|im_end|>"
 
 
+def test_end_of_a_turn_need_not_be_marked(path):
+    write(path, small(), "Q8_0", change=lambda x: x.add_token_types([3] + [1] * (VOCABULARY - 1)))
+    assert read_tokenizer(path).encode("Hi<|im_end|>") == [0, 5, 1]
+    assert partita.from_pretrained(path).generation_config.eos_token_id == [1]
+
+
+def test_repeated_piece_keeps_the_scores_in_place(path):
+    def change(writer):
+        writer.add_tokenizer_model("llama")
+        writer.add_add_space_prefix(False)
+        writer.add_token_list(["<s>", "<s>", "a", "b", "c", "ab", "bc"])
+        writer.add_token_scores([0.0, 0.0, 0.0, 0.0, 0.0, -2.0, -1.0])
+
+    write(path, small(), "Q8_0", change=change)
+    assert read_tokenizer(path).encode("abc", add_special_tokens=False) == [2, 6]
+
+
 def _add(name, kind, *shape):
     return lambda writer: writer.add_tensor(name, np.zeros(shape, np.uint8), raw_dtype=kind)
 

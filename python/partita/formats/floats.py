@@ -44,7 +44,11 @@ def fit_groups(
     *stack, rows, columns = shape
     options = [(min(x[0] or rows, rows), min(x[1] or columns, columns)) for x in groups]
     shapes = [(*stack, -(-rows // group[0]), -(-columns // group[1])) for group in options]
+    # Squeezed, the scales of a square matrix's columns would pass for those of its rows.
+    is_by_columns = rows > 1 and tensor.shape == (*stack, 1, columns)
     for group, wanted in zip(options, shapes):
+        if is_by_columns and wanted[-2:] == (rows, 1):
+            continue
         if tensor.squeeze().shape == tuple(size for size in wanted if size != 1):
             return tensor.reshape(wanted), group
     raise wrong_shape(name, tensor, shapes)

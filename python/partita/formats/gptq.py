@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from partita.errors import Error
 from partita.formats import bits
 from partita.formats.packed import Array, Packed, Quantized
 from partita.formats.tensors import FLOATS, Tensors, one_of, size_in
@@ -68,6 +69,10 @@ def _take_gptq(
     def read() -> Packed:
         packed = bits.from_words(words.T, width, columns, order)
         values = _gptq_zeros(zeros, width, rows, is_version_1).T
+        # Runtimes that skip a symmetric layer's zeros never notice that its version is wrong.
+        mistaken = (1 << width - 1) + (1 if is_version_1 else -1)
+        if settings.get("sym") and (values == mistaken).all():
+            raise Error(f"{layer}.qzeros is of the other GPTQ version than checkpoint_format says")
         return _with_groups(packed, values, scales, size, bool(settings.get("sym")))
 
     return Quantized(shape, read)

@@ -132,6 +132,8 @@ def _llama(keys: _Keys) -> _Fields:
 
 
 def _granite(keys: _Keys) -> _Fields:
+    if not keys("rope.scaling.finetuned", True):
+        raise Error("granite.rope.scaling.finetuned turns RoPE off, which is not supported")
     return _dense(keys) | {
         "attention_multiplier": keys("attention.scale", keys.head_width**-0.5),
         "embedding_multiplier": keys("embedding_scale", 1.0),

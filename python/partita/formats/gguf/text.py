@@ -50,13 +50,20 @@ _PATTERNS = {
 _SPECIAL_KEYS = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
 _ENDS_OF_TURNS = {
     *("<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>"),
-    *("<|endoftext|>", "<|end_of_text|>", "<|return|>", "<|call|>", "<turn|>"),
+    *("<|endoftext|>", "<|end_of_text|>", "<|return|>", "<|call|>"),
+    *("<eos>", "<turn|>", "<|tool_response>"),
 }
 _SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 
 
 def _setting(header: Header, name: str, default: Any = None) -> Any:
     return header.metadata.get(f"tokenizer.ggml.{name}", default)
+
+
+def _token_types(header: Header) -> list[tuple[str, int]]:
+    """As in llama.cpp, the end of a turn is a control token even if the file does not say so."""
+    pairs = zip(_setting(header, "tokens", ()), _setting(header, "token_type", ()))
+    return [(x, TokenType.CONTROL if x in _ENDS_OF_TURNS else kind) for x, kind in pairs]
 
 
 def _special_token(header: Header, name: str) -> str | None:
@@ -84,7 +91,8 @@ def _byte_pairs(header: Header, vocabulary: dict[str, int]) -> Tokenizer:
 
 
 def _sentence_pieces(header: Header, vocabulary: dict[str, int]) -> Tokenizer:
-    scores = dict(zip(vocabulary, _setting(header, "scores") or [0.0] * len(vocabulary)))
+    tokens = _setting(header, "tokens")
+    scores = dict(zip(tokens, _setting(header, "scores") or [0.0] * len(tokens)))
     has_merges, unknown = _setting(header, "model") == "gemma4", _special_token(header, "unknown")
     merges = _merges(header, vocabulary) if has_merges else generate_merges(vocabulary, scores)
     tokenizer = Tokenizer(BPE(vocabulary, merges, unk_token=unknown, byte_fallback=True))
@@ -103,7 +111,7 @@ def _add_whole_tokens(header: Header, tokenizer: Tokenizer) -> None:
     tokenizer.add_tokens(
         [
             AddedToken(token, normalized=False, special=kind != TokenType.USER_DEFINED)
-            for token, kind in zip(_setting(header, "tokens"), _setting(header, "token_type", ()))
+            for token, kind in _token_types(header)
             if kind in kinds and token
         ]
     )
@@ -147,14 +155,11 @@ def read_tokenizer(path: str | Path) -> Any:
 
 def generation_config(header: Header) -> Any:
     """A file names one token that ends a text, and often not the one that ends a turn."""
-    tokens, kinds = _setting(header, "tokens", ()), _setting(header, "token_type", ())
-    controls = {
-        tokens[at]: at for at, x in enumerate(kinds[: len(tokens)]) if x == TokenType.CONTROL
-    }
-    if "<|return|>" in controls:  # For gpt-oss, this ends only one message of a turn.
-        controls.pop("<|end|>", None)
+    ends = {x: at for at, x in enumerate(_setting(header, "tokens", ())) if x in _ENDS_OF_TURNS}
+    if "<|return|>" in ends:  # For gpt-oss, this ends only one message of a turn.
+        ends.pop("<|end|>", None)
     stops = [_setting(header, f"{name}_token_id") for name in ("eos", "eot", "eom")]
-    stops += [number for token, number in controls.items() if token in _ENDS_OF_TURNS]
+    stops += ends.values()
     return transformers.GenerationConfig(
         bos_token_id=_setting(header, "bos_token_id"),
         pad_token_id=_setting(header, "padding_token_id"),
