@@ -47,11 +47,6 @@ static SmallVector<Value> getTiles(Window &window, ValueRange scalars) {
       scalars, [&](Value scalar) { return window.getTile(scalar); });
 }
 
-static bool decodesPairs(const kernel::QuantizedOperand &quantized) {
-  return DotOp::usesTensorCores(quantized.element) &&
-         quantized.encoding.isInteger();
-}
-
 /// Whether the first step takes an integer off the entries.
 static bool hasWholeZero(const kernel::QuantizedOperand &quantized) {
   return !quantized.steps.empty() &&
@@ -86,8 +81,7 @@ public:
   Value getElements();
 
   bool hasPairs() const {
-    return decodesPairs(quantized) &&
-           DecodeOp::canDecodePairs(codes.encoding, access.run[depthAxis]);
+    return DecodeOp::canDecodePairs(codes.encoding, access.run[depthAxis]);
   }
   /// The elements in half the instructions, with the scales and shifts rounded
   /// to their type; or, unless `isScaled`, the entries less a whole zero, times
@@ -158,7 +152,10 @@ Value CodeTile::getPairs(bool isScaled) {
 int64_t tile::getMaxQuantizedVectors(kernel::MatmulOp op) {
   if (!DotOp::usesTensorCores(op.getOperandType()))
     return kMaxVectors;
-  return decodesPairs(*matchRhs(op)) ? 0 : 1;
+  // A table's entries are f32 anyway, and a run of them may be scaled as a sum.
+  kernel::QuantizedOperand quantized = *matchRhs(op);
+  return quantized.decode.getTable() && onlyScales(quantized, 0, kWideRun) ? 1
+                                                                           : 0;
 }
 
 /// Returns how many parts of `size` a step should take along the depth.
@@ -301,12 +298,9 @@ static Value evaluatePartScales(BlockBuilder &b, kernel::MatmulOp op,
        clamp(origin[2] + mod(row, columns), op.getN(), columns, 1)});
   for (Operation *scalar : kernel::getOpsFor(op.getRhs(), quantized.terms))
     window.evaluate(*scalar);
-  Value scale = quantized
-                    .compose(b, getTiles(window, quantized.terms),
-                             hasWholeZero(quantized))
-                    .scale;
-  return b.apply<arith::MulFOp>(
-      scale, b.constant(1 / getPairUnit(quantized.element), b.getF32Type()));
+  return quantized
+      .compose(b, getTiles(window, quantized.terms), hasWholeZero(quantized))
+      .scale;
 }
 
 /// The product is transposed, since an instruction takes twice as much of its
@@ -334,6 +328,8 @@ void tile::buildQuantizedFewRows(BlockBuilder &b, kernel::MatmulOp op) {
   Expr batch = block[0], m = block[2] * rows, n = block[1] * columns;
 
   kernel::QuantizedOperand quantized = *matchRhs(op);
+  bool fitsHalves = quantized.encoding.kind == Encoding::Kind::E4M3 ||
+                    quantized.encoding.kind == Encoding::Kind::E5M2;
   Value zeros = b.constant(0, sumType);
   auto addStep = [&](const Expr &step, ValueRange sum) -> SmallVector<Value> {
     auto getType = [&](unsigned axis) {
@@ -343,18 +339,28 @@ void tile::buildQuantizedFewRows(BlockBuilder &b, kernel::MatmulOp op) {
     SmallVector<Expr> origin = {batch, step * depth, n};
     CodeTile tile(b, op, getType(kRowAxis), kColumnAxis, origin);
     bool scalesSums =
-        tile.hasPairs() &&
-        onlyScales(quantized, hasWholeZero(quantized), kPartDepth);
-    Value codes =
-        tile.hasPairs() ? tile.getPairs(!scalesSums) : tile.getElements();
+        tile.hasPairs()
+            ? onlyScales(quantized, hasWholeZero(quantized), kPartDepth)
+            : fitsHalves && onlyScales(quantized, 0, kPartDepth);
+    Value codes;
+    if (tile.hasPairs())
+      codes = tile.getPairs(!scalesSums);
+    else if (scalesSums)
+      codes = b.convert(tile.getEntries(), quantized.element);
+    else
+      codes = tile.getElements();
     Value inputs =
         evaluateRows(b, op, getType(kColumnAxis), {batch, m, step * depth});
     Value product = DotOp::create(b, codes, inputs, scalesSums ? zeros : sum[0],
                                   numParts, kWideRun);
     if (!scalesSums)
       return {product};
-    return {b.apply<math::FmaOp>(
-        product, evaluatePartScales(b, op, sumType, columns, origin), sum[0])};
+    Value scales = evaluatePartScales(b, op, sumType, columns, origin);
+    if (tile.hasPairs())
+      scales = b.apply<arith::MulFOp>(
+          scales,
+          b.constant(1 / getPairUnit(quantized.element), b.getF32Type()));
+    return {b.apply<math::FmaOp>(product, scales, sum[0])};
   };
   // Two steps at once have 32 KB of 4-bit codes on their way to a block.
   bool isUnrolled = rows < kMaxQuantizedFewRows &&

@@ -61,6 +61,7 @@ private:
   SmallVector<Word> load(unsigned reg);
   Value extract(Word word, int64_t position, int64_t fieldBits);
   Value lookUp(Value code);
+  Value decodeE4M3(Value word, int64_t position);
   Bytes isolate(Word word, int64_t field);
   Value decodePair(Word word, int64_t position, unsigned reg);
 
@@ -243,6 +244,31 @@ Value Decoder::lookUp(Value code) {
                        : buildEntry(b, b.getLoc(), encoding, code);
 }
 
+/// As `buildEntry`, but the codes of a word share most of the work. Each
+/// becomes an f16, whose exponent has its top bit set only for the NaN.
+Value Decoder::decodeE4M3(Value word, int64_t position) {
+  auto mask = [&](Value bits, uint32_t kept) {
+    return apply<arith::AndIOp>(bits, static_cast<int32_t>(kept));
+  };
+  Value sizes = mask(word, 0x7F7F7F7F);
+  sizes = arith::OrIOp::create(
+      b, sizes, mask(apply<arith::AddIOp>(sizes, 0x01010101), 0x80808080));
+  bool isOdd = position % 2 != 0;
+  sizes =
+      isOdd ? apply<arith::ShRUIOp>(sizes, 1) : apply<arith::ShLIOp>(sizes, 7);
+  Value signs = apply<arith::ShLIOp>(word, isOdd ? 0 : 8);
+  auto pair = VectorType::get(2, b.getF16Type());
+  Value halves = LLVM::FMulOp::create(
+      b,
+      LLVM::BitcastOp::create(b, pair,
+                              arith::OrIOp::create(b, mask(sizes, 0x7F807F80),
+                                                   mask(signs, 0x80008000))),
+      arith::ConstantOp::create(
+          b, DenseElementsAttr::get(pair, b.getF16FloatAttr(256))));
+  return arith::ExtFOp::create(b, b.getF32Type(),
+                               b.unpack(halves)[position / 2]);
+}
+
 /// Takes the code at `field` of each byte. A signed one comes out unsigned.
 Bytes Decoder::isolate(Word word, int64_t field) {
   Bytes bytes = {word.low, (field ^ encoding.highFirst) * encoding.bits};
@@ -335,7 +361,9 @@ Registers Decoder::run() {
       Word word = words[at / perWord];
       unsigned reg = getRegister(at);
       if (op.getType().getElementType().isF32()) {
-        result[reg] = lookUp(extract(word, at % perWord, 32));
+        result[reg] = encoding.kind == Encoding::Kind::E4M3 && length >= perWord
+                          ? decodeE4M3(word.low, at % perWord)
+                          : lookUp(extract(word, at % perWord, 32));
         continue;
       }
       Registers pair = b.unpack(decodePair(word, at % perWord, reg));

@@ -63,7 +63,7 @@ kernel.func @transposed(%x: memref<?xf16>, %codes: memref<?xi8>, %book: memref<?
 
 // Integers are decoded in pairs, and a scale for all of a warp's codes multiplies their sum.
 // CHECK-LABEL: gpu.func @integers_v0
-// CHECK: %[[CODES:.*]] = tile.decode {{.*}} interleave 4 run [1, 8] : {{.*}} -> tensor<16x512xbf16
+// CHECK: %[[CODES:.*]] = tile.decode {{.*}} interleave 4 run [1, 8] scale {{.*}} -> tensor<16x512xbf16
 // CHECK: %[[SUM:.*]] = tile.dot %[[CODES]]
 // CHECK: math.fma %[[SUM]]
 kernel.func @integers(%x: memref<?xbf16>, %codes: memref<?xi8>, %scales: memref<?xf32>,

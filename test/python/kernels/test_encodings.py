@@ -251,6 +251,14 @@ def test_integers_are_exact(target, width):
     checks.check(target)
 
 
+def test_every_float_of_eight_bits_is_decoded(target):
+    codes = torch.arange(256).byte().view(4, 64)
+    layout = Packed(Encoding("e4m3", 8), 64, codes).layout
+    actual = compile_strictly(lambda x: decode([x], layout, F32), target)(codes)
+    expected = codes.view(FLOAT8["e4m3"]).float()
+    torch.testing.assert_close(actual.cpu(), expected, rtol=0, atol=0, equal_nan=True)
+
+
 def test_experts(target):
     def multiply(x, experts):
         if x.dtype == torch.float64:
