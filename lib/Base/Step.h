@@ -78,7 +78,7 @@ enum Input : uint8_t {
   kDraws,
   /// [drawn, kSettingCount] of `f32`.
   kSettings,
-  /// [adjusted, 2]: an index into `kDraws`, or -1, and a token. No pair repeats.
+  /// [adjusted, 2]: an index into `kDraws`, or -1, and a token. Pairs differ.
   kAdjusted,
   /// [adjusted, 2] of `f32`: a penalty, which divides that logit if it is
   /// positive and else multiplies it, and a bias, which is added then.

@@ -2,6 +2,7 @@
 
 import json
 import operator
+import os
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -36,6 +37,9 @@ class EngineOptions(Options):
             gpus = self.gpus_of(device_map)
         if self.target == "cuda":
             steps = {**steps, "memory_bytes": sum(map(self.gpus.available_bytes, gpus))}
+        elif self.target == "host":
+            memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            steps = {**steps, "memory_bytes": memory}
         return settings | {"steps": json.dumps(steps)}
 
 

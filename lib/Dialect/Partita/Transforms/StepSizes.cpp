@@ -60,6 +60,7 @@ static int64_t chooseRoom(func::FuncOp func,
   int64_t room = std::max<int64_t>(weights / 4, 1 << 30);
   if (!memory)
     return room;
+  room = std::max(room, (memory - weights) / 4);
   // Once weights are offloaded, a few more cost less than a cache that is tiny.
   return std::min(room, weights < memory
                             ? std::max((memory - weights) / 2, memory / 16)
