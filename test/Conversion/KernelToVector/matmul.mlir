@@ -1,5 +1,6 @@
 // RUN: partita-opt %s --convert-kernel-to-vector --cse -split-input-file | FileCheck %s
 // RUN: partita-opt %s --convert-kernel-to-vector="vector-bits=512 vector-registers=32" -split-input-file | FileCheck %s --check-prefix=WIDE
+// RUN: partita-opt %s --convert-kernel-to-vector=batch-invariant -split-input-file | FileCheck %s --check-prefix=INVARIANT
 
 // CHECK-LABEL: func.func @kernel.frozen
 // CHECK-SAME: (%[[X:[^:]*]]: memref<?xf32>, %[[W:[^:]*]]: memref<?xf32>, %[[Y:[^:]*]]: memref<?xf32>
@@ -32,13 +33,17 @@ kernel.func @frozen(%x: memref<?xf32>, %w: memref<?xf32>, %y: memref<?xf32>) sym
 // CHECK-NEXT: kernel.variant "kernel.linear.few_rows" if(max(0, {{.*}}rows + 5))
 // CHECK-NEXT: kernel.variant "kernel.linear" if(1)
 // CHECK: func.func @kernel.linear.few_rows
-// CHECK-NOT: call
-// CHECK: vector.fma
-// CHECK-NOT: call
+// CHECK: call @partita.dot.bf16
 // CHECK: func.func @kernel.linear(
 // CHECK: arith.extf {{.*}} : vector<8xbf16> to vector<8xf32>
 // CHECK: call @partita.transpose.f32
 // CHECK: call @partita.multiply.f32.prefetching.bf16
+
+// INVARIANT-LABEL: func.func @kernel.linear(
+// INVARIANT-NOT: call
+// INVARIANT: call @partita.dot.bf16
+// INVARIANT-NOT: call
+// INVARIANT: return
 kernel.func @linear(%x: memref<?xbf16>, %w: memref<?xbf16>, %y: memref<?xf32>) symbols <rows> {
   kernel.matmul [1, rows, 512, 256] lhs(%b, %m, %k) {
     %a = kernel.load %x[256 * %m + %k] : memref<?xbf16>
