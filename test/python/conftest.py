@@ -8,6 +8,7 @@ A test that needs PyTorch's CUDA tensors is in the folder `cuda`, or has the mar
 """
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -110,3 +111,9 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _interruptible():
+    """A shell starts background jobs with SIGINT ignored, and tests of Ctrl-C would never end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

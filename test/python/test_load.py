@@ -82,14 +82,9 @@ def test_ctrl_c_stops_a_call_and_leaves_the_model_usable():
 
     # This call would take a long time, and write the counter only at its end.
     large, counter = torch.ones(4096, 4096), torch.zeros(())
-    # A shell starts its background jobs with Ctrl-C ignored.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        with pytest.raises(KeyboardInterrupt):
-            compiled(large, counter)
-    finally:
-        signal.signal(signal.SIGINT, inherited)
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        compiled(large, counter)
     assert (counter, compiled.report().compilations) == (0, 1)
 
     expected = torch.zeros(())

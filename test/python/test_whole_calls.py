@@ -118,7 +118,6 @@ def test_a_bad_token_or_label_leaves_a_step_undone(device_map, target):
 
 @contextlib.contextmanager
 def handling_ctrl_c(handler=signal.default_int_handler):
-    # A shell starts its background jobs with Ctrl-C ignored.
     inherited = signal.signal(signal.SIGINT, handler)
     try:
         yield
