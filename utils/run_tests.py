@@ -1,7 +1,8 @@
 """Runs the lit, GoogleTest and Python tests, and closes with one count for all.
 
 They run in two lanes of about equal length. The second has the Python tests of the `cuda` target,
-with PyTorch's devices on the simulator, and those of the kernels and the simulator.
+with PyTorch's devices on the simulator, and those of the kernels, the simulator, the engine,
+quantised formats and exporting.
 """
 
 import argparse
@@ -19,7 +20,14 @@ from utils import BUILD, ON_SIM, ROOT
 from utils.junit import Outcome
 
 _PYTEST = [sys.executable, "-m", "pytest", "-q"]
-_KERNELS = "test/python/kernels"
+_SECOND_LANE = (
+    "kernels",
+    "serving",
+    "test_*engine*",
+    "test_export*",
+    "test_formats*",
+    "test_gguf*",
+)
 _SIMULATED_PYTORCH = "test/simulator/test_pytorch.py"
 
 
@@ -59,7 +67,8 @@ def main() -> int:
         tempfile.TemporaryFile("w+", errors="replace") as log,
     ):
         folder, second = Path(name), Outcome()
-        selection = [_KERNELS, "test/simulator", "-p", "no:cacheprovider"]
+        moved = sorted(str(x) for name in _SECOND_LANE for x in (ROOT / "test/python").glob(name))
+        selection = [*moved, "test/simulator", "-p", "no:cacheprovider"]
         lane = ThreadPoolExecutor(1)
         runs = [
             lane.submit(_run_on_sim, second, folder / "on-sim.xml", log),
@@ -67,13 +76,14 @@ def main() -> int:
         ]
         try:
             _run_lit(outcome, folder / "lit.xml")
-            _run_pytest(outcome, folder / "pytest.xml", ["test/python", f"--ignore={_KERNELS}"])
+            rest = ["test/python", *(f"--ignore={path}" for path in moved)]
+            _run_pytest(outcome, folder / "pytest.xml", rest)
             for run in runs:
                 run.result()
         finally:
             lane.shutdown(cancel_futures=True)
         log.seek(0)
-        print(f"\nThe cuda target under ./dev on-sim, then kernels and simulator:\n{log.read()}")
+        print(f"\nThe cuda target under ./dev on-sim, then the second lane:\n{log.read()}")
         outcome.extend(second)
 
     for name in outcome.failed:

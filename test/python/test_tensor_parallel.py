@@ -27,11 +27,12 @@ def _pair(model, target, **options):
 @torch.no_grad()
 @pytest.mark.parametrize("freeze", [False, True])
 def test_all_graphs_read_the_same_shards(freeze, target):
-    model = mlp(4, width=64)
+    # Each shard is whole panels, on any CPU.
+    model = mlp(4, width=128)
     size = sum(weight.nbytes for weight in model.parameters())
     reference, compiled = _pair(model, target, freeze=freeze)
     held = set()
-    for count, shape in enumerate([(3, 64), (1, 3, 64), (1, 1, 3, 64)], 1):
+    for count, shape in enumerate([(3, 128), (1, 3, 128), (1, 1, 3, 128)], 1):
         for x in torch.randn(2, *shape):
             assert_matches(compiled(x), reference(x))
         report = compiled.report()
