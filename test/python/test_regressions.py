@@ -72,3 +72,18 @@ def test_a_write_to_repeats_beside_a_view_past_another_input(one_target):
     row, memory = torch.zeros(4), torch.arange(9.0)
     result = compile_strictly(function, one_target)(row.expand(2, 4), memory[1:3])
     assert (result.tolist(), row.tolist()) == ([2, 4, 6], [3] * 4)
+
+
+def test_a_filter_with_gaps_loses_its_format_when_packed(one_target):
+    image, weight = torch.randn(2, 1, 10, 6), torch.randn(6).as_strided((3, 1, 1, 1), (2, 1, 2, 1))
+    result = compile_strictly(lambda x, w: F.conv2d(x, w), one_target)(image, weight)
+    assert result.stride() == F.conv2d(image, weight).stride() == (180, 60, 6, 1)
+
+
+def test_views_of_an_empty_base_share_its_history(one_target):
+    def function(written, other, weight):
+        written += weight
+        return other * 2
+
+    base, weight = torch.zeros(0), torch.zeros(0, requires_grad=True)
+    assert compile_strictly(function, one_target)(base.view(-1), base[0:], weight).requires_grad

@@ -98,12 +98,16 @@ def _regions(
         # Views of one base count their versions together, so a write to one spoils a saved other.
         return _Region(*span(tensor._base if trains and tensor._is_view() else tensor), [at])
 
+    def are_tied(first: _Region, second: _Region) -> bool:
+        # Views of an empty base have no bytes in common, but they do have its history.
+        return second.start < first.end or (trains and first.end == second.end == first.start)
+
     regions = []
     for positions in by_storage.values():
         joined: list[_Region] = []
         is_shared = len(positions) > 1 and any(at in written for at in positions)
         for region in sorted(region_of(at) for at in positions if is_shared or at in exposed):
-            if is_shared and joined and region.start < joined[-1].end:
+            if is_shared and joined and are_tied(joined[-1], region):
                 start, end, members = joined.pop()
                 region = _Region(start, max(end, region.end), members + region.members)
             joined.append(region)

@@ -103,6 +103,12 @@ def _same_format(result: Tensor, args: Sequence[Any]) -> Tensor:
     return torch.empty_like(result, memory_format=suggest_memory_format(args[0]))
 
 
+def _at_hints(tensor: Tensor) -> Tensor:
+    """One that lies alike, and can be asked about that without a guard."""
+    sizes, strides = ([hint(x) or 0 for x in both] for both in (tensor.shape, tensor.stride()))
+    return tensor.new_empty_strided(sizes, strides)
+
+
 def _rolled(result: Tensor, args: Sequence[Any]) -> Tensor:
     """For each dimension it joins two parts, which keeps a format only if both have it."""
     operand, shifts, dims = args[0], args[1], args[2] if len(args) > 2 else ()
@@ -116,6 +122,13 @@ def _rolled(result: Tensor, args: Sequence[Any]) -> Tensor:
         common = first if first == second else torch.contiguous_format
         like = torch.empty_like(like, memory_format=common)
     return torch.empty_like(result, memory_format=common)
+
+
+def _convolved(result: Tensor, args: Sequence[Any]) -> Tensor:
+    """It packs both operands in a format, and asks again. Sizes of 1 may now hide that format."""
+    first = suggest_memory_format(_at_hints(result))
+    packed = (_at_hints(x).contiguous(memory_format=first) for x in args[:2])
+    return result if first in map(suggest_memory_format, packed) else _row_major(result, args)
 
 
 def _indexed(result: Tensor, args: Sequence[Any]) -> Tensor:
@@ -147,6 +160,7 @@ _EAGER_ORDERS = _table(
     (_row_major, aten.isin.Tensor_Tensor, aten.nll_loss2d_forward.default, aten.pow.Scalar),
 )
 _EAGER_ORDERS_ON_CPU = _EAGER_ORDERS | _table(
+    (_convolved, aten.convolution.default),
     (_rolled, aten.roll.default),
     (_like_operand, aten._scaled_dot_product_flash_attention_for_cpu.default),
     (_row_major, aten.log_sigmoid_forward.default, aten.poisson.default),
