@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ import partita
 from benchmarks import machine
 from benchmarks.counters_simulator import count, total
 from benchmarks.peers import Setting
+from benchmarks.tables import markdown_table
 from partita.capture.decoding import decode
 from partita.formats.bits import HIGH_BITS
 from partita.formats.packed import Array, Encoding, Packed, interleave, new_array
@@ -107,7 +109,6 @@ class _Layers(nn.ModuleList):
 
 
 def _bind(layers: _Layers, rows: int, arguments: argparse.Namespace) -> Callable[[], object]:
-    torch.compiler.reset()
     inputs = [torch.randn(rows, size).bfloat16() for size in arguments.shape]
     compiled = partita.compile(layers, target=arguments.target, strict=True)
     compiled(*inputs)
@@ -120,32 +121,37 @@ def _make_layers(name: str, arguments: argparse.Namespace) -> _Layers:
     return _Layers(_Layer(name, shape) for shape in shapes)
 
 
-def _time(call: Callable[[], object], rounds: int) -> float:
-    def once() -> float:
-        start = time.perf_counter()
-        call()
-        return time.perf_counter() - start
+def _seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
 
-    return statistics.median(once() for _ in range(rounds))
+
+def _time_in_turns(
+    stacks: dict[str, _Layers], rows: int, arguments: argparse.Namespace
+) -> tuple[dict[str, float], float]:
+    """The seconds of each stack, and the memory's bandwidth in the same rounds."""
+    reads = machine.probes(Setting("host", torch.bfloat16)).reads
+    calls = [functools.partial(_seconds, _bind(x, rows, arguments)) for x in stacks.values()]
+    rounds = [[sample() for sample in (*calls, *reads)] for _ in range(arguments.rounds)]
+    medians = list(map(statistics.median, zip(*rounds)))
+    return dict(zip(stacks, medians)), max(medians[len(calls) :])
 
 
 def _time_on_host(arguments: argparse.Namespace) -> bool:
-    reads = machine.probes(Setting("host", torch.bfloat16)).reads
-    bandwidth, meets_targets = max(read() for read in reads * 2), True
-    print(f"Memory gives {bandwidth / 1e9:.1f} GB/s. Cells are ms, and the speed against dense.\n")
-    print("| Encoding | Bandwidth, first column |", *(f"{n} rows |" for n in arguments.rows))
-    print("|---" * (2 + len(arguments.rows)) + "|")
-    dense: list[float] = []
-    for name in ("dense", *arguments.names):
-        layers = _make_layers(name, arguments)
-        times = [_time(_bind(layers, n, arguments), arguments.rounds) for n in arguments.rows]
-        dense = dense or times
-        share = sum(part.nbytes for part in layers.buffers()) / times[0] / bandwidth
-        speeds = [theirs / ours for theirs, ours in zip(dense, times)]
-        cells = (f"{1e3 * ours:.1f}, {speed:.2f}x |" for ours, speed in zip(times, speeds))
-        print(f"| `{name}` | {share:.0%} |", *cells, flush=True)
+    stacks = {name: _make_layers(name, arguments) for name in ("dense", *arguments.names)}
+    columns, bandwidths = zip(*(_time_in_turns(stacks, n, arguments) for n in arguments.rows))
+    table, meets_targets = [], True
+    for name, layers in stacks.items():
+        share = sum(part.nbytes for part in layers.buffers()) / columns[0][name] / bandwidths[0]
+        speeds = [column["dense"] / column[name] for column in columns]
+        cells = (f"{1e3 * x[name]:.1f}, {speed:.2f}x" for x, speed in zip(columns, speeds))
+        table.append([f"`{name}`", f"{share:.0%}", *cells])
         meets_targets &= min(speeds) >= LEAST_SHARE_OF_DENSE
         meets_targets &= share >= LEAST_SHARE_OF_BANDWIDTH or arguments.rows[0] != 1
+    print(f"Memory gives {bandwidths[0] / 1e9:.1f} GB/s. Cells are ms, and the gain over dense.\n")
+    titles = ["Encoding", "Bandwidth, first column", *(f"{n} rows" for n in arguments.rows)]
+    print(markdown_table(titles, table))
     return meets_targets
 
 

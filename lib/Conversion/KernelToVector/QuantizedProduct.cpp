@@ -60,11 +60,14 @@ std::optional<FewRows> host::getQuantizedRows(kernel::MatmulOp op,
   std::optional<QuantizedOperand> quantized = matchEither(op);
   if (!quantized)
     return std::nullopt;
-  // With more rows, it pays to decode panels for the dense microkernel. That is
-  // also exact, so a table that the digits would round takes it sooner.
+  // With more rows, it pays to decode panels for the dense microkernel, sooner
+  // where that multiplies pairs. It is also exact, so a table that the digits
+  // would round takes it sooner still.
   Digits digits = chooseDigits(*quantized, unit);
   Value table = quantized->decode.getTable();
-  int64_t most = table && getElementTypeOrSelf(table).isF32() ? 32 : 96;
+  int64_t most = unit.multipliesPairs && quantized->element.isBF16() ? 40 : 96;
+  if (table && getElementTypeOrSelf(table).isF32())
+    most = 32;
   if (digits == Digits::Floats)
     most = 16;
   if (digits == Digits::Bytes || unit.isBatchInvariant)
