@@ -115,7 +115,8 @@ private:
   Value multiply(ValueRange factors, ValueRange inputs, Value start);
   void addChunk(ArrayRef<Factors> all, Index k);
   void addShifts(ArrayRef<Factors> all, Index k);
-  void prefetchCodes(Index start, Index k);
+  void prefetchCodes(Index first, int64_t count);
+  void prefetchStreams(Index start, Index k);
   void addTile(Strips &strips, Index column);
 
   KernelBuilder &b;
@@ -399,37 +400,33 @@ void QuantizedProduct::addShifts(ArrayRef<Factors> all, Index k) {
   });
 }
 
+void QuantizedProduct::prefetchCodes(Index first, int64_t count) {
+  auto prefetch = [&](Value plane, int64_t codesInByte) {
+    Index offset = first / codesInByte;
+    for (int64_t at = 0; at < count / codesInByte; at += lineBytes)
+      memref::PrefetchOp::create(b, b.getBuffers().lookup(plane),
+                                 Value(offset + at), /*isWrite=*/false,
+                                 /*localityHint=*/3, /*isDataCache=*/true);
+  };
+  prefetch(quantized.decode.getBuffer(), quantized.encoding.getCodesPerByte());
+  if (Value high = quantized.decode.getHigh())
+    prefetch(high, 8 / quantized.encoding.getHighBits());
+}
+
 /// Asks for as many codes as a chunk of the tile at `start` has. Interleaved
-/// columns are streams, which run on into the next tile. Row-major ones are
-/// read out of order, so there it is all of the next tile that is fetched.
-void QuantizedProduct::prefetchCodes(Index start, Index k) {
+/// columns are streams, which run on into the next tile.
+void QuantizedProduct::prefetchStreams(Index start, Index k) {
   constexpr int64_t bytesAhead = 8 << 10;
-  const Encoding &encoding = quantized.encoding;
-  int64_t perByte = encoding.getCodesPerByte();
-  int64_t columns = quantized.columnStride ? tileColumns : kInterleavedRows;
-  int64_t streams = tileColumns / columns;
-  Index length = b.size(op.getK()) * columns;
+  int64_t streams = tileColumns / kInterleavedRows;
+  Index length = b.size(op.getK()) * kInterleavedRows;
   Index ahead =
-      k * columns + (quantized.columnStride
-                         ? length
-                         : length.min(bytesAhead * perByte / streams));
+      k * kInterleavedRows +
+      length.min(bytesAhead * quantized.encoding.getCodesPerByte() / streams);
   if (streams > 1)
     ahead = b.index(
         b.select(ahead.isLess(length), ahead, ahead + length * (streams - 1)));
-  auto prefetch = [&](Value plane, int64_t codesInByte) {
-    for (int64_t stream : llvm::seq(streams)) {
-      Index first = (start + ahead + length * stream) / codesInByte;
-      for (int64_t at = 0; at < chunk * columns / codesInByte; at += lineBytes)
-        memref::PrefetchOp::create(b, b.getBuffers().lookup(plane),
-                                   Value(first + at), /*isWrite=*/false,
-                                   /*localityHint=*/quantized.columnStride ? 2
-                                                                           : 3,
-                                   /*isDataCache=*/true);
-    }
-  };
-  prefetch(quantized.decode.getBuffer(), perByte);
-  if (Value high = quantized.decode.getHigh())
-    prefetch(high, 8 / encoding.getHighBits());
+  for (int64_t stream : llvm::seq(streams))
+    prefetchCodes(start + ahead + length * stream, chunk * kInterleavedRows);
 }
 
 void QuantizedProduct::addTile(Strips &strips, Index column) {
@@ -441,6 +438,10 @@ void QuantizedProduct::addTile(Strips &strips, Index column) {
   for (int64_t first = 0; first < tileColumns; first += lanes)
     own.push_back(strips.open(column + first, depth, op.getK(), lanes));
   Index start = strips.locate(column);
+  // Row-major codes are read out of order, so all of the next tile is fetched:
+  // a quarter of it between the transposes, or memory would idle during them.
+  int64_t early = tileColumns / 4, late = tileColumns - early;
+  Index next = start + b.size(op.getK()) * tileColumns;
   size_t together = b.unit.registers / (2 * factorsInChunk);
 
   auto addRun = [&](Index first) {
@@ -452,7 +453,11 @@ void QuantizedProduct::addTile(Strips &strips, Index column) {
                      static_cast<int64_t>(at) * lanes});
     b.loop(b.upTo(quantized.runLength), chunk, [&](Index inRun) {
       Index k = first + inRun;
-      prefetchCodes(start, k);
+      if (quantized.columnStride)
+        prefetchCodes(next + b.size(op.getK()) * early + k * late,
+                      chunk * late);
+      else
+        prefetchStreams(start, k);
       for (auto [at, strip] : llvm::enumerate(own)) {
         for (Word word : strips.loadWords(strip, k, chunk / perWord))
           all[at].registers.append(codebook.decode(word));
@@ -464,8 +469,12 @@ void QuantizedProduct::addTile(Strips &strips, Index column) {
       addShifts(all, first);
   };
   auto addBlock = [&](Span block) {
-    for (Strip &strip : own)
+    int64_t share = blockWords * perWord * early * lanes / tileColumns;
+    for (auto [at, strip] : llvm::enumerate(own)) {
       strips.fetch(strip, block, blockWords * perWord);
+      if (quantized.columnStride)
+        prefetchCodes(next + block.begin * early + share * at, share);
+    }
     b.loop(block, quantized.runLength, addRun);
   };
   fillWithZeros(b, sums, rows.size(), b.index(tileColumns), lanes);
