@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import functools
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -132,8 +131,8 @@ def _time_in_turns(
 ) -> tuple[dict[str, float], float]:
     """The seconds of each stack, and the memory's bandwidth in the same rounds."""
     reads = machine.probes(Setting("host", torch.bfloat16)).reads
-    calls = [functools.partial(_seconds, _bind(x, rows, arguments)) for x in stacks.values()]
-    rounds = [[sample() for sample in (*calls, *reads)] for _ in range(arguments.rounds)]
+    calls = [_bind(layers, rows, arguments) for layers in stacks.values()]
+    rounds = [[*map(_seconds, calls), *(read() for read in reads)] for _ in range(arguments.rounds)]
     medians = list(map(statistics.median, zip(*rounds)))
     return dict(zip(stacks, medians)), max(medians[len(calls) :])
 
