@@ -21,6 +21,7 @@ from torch.utils.checkpoint import checkpoint
 import partita
 from partita.backend import Backend
 from partita.capture import aot
+from partita.recording import calls
 
 
 @pytest.fixture
@@ -326,3 +327,25 @@ def test_a_recording_keeps_no_replaced_weight_alive(one_target):
     model[0].mix.weight = nn.Parameter(torch.zeros(6, 6))
     gc.collect()
     assert former() is None
+
+
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [{"tensor_parallel": 2}, {"freeze": True}, {"device_map": {"0": 0, "1": 0, "2": 1}}],
+    ids=lambda options: next(iter(options)),
+)
+def test_placing_the_weights_needs_no_second_recording(
+    monkeypatch, without_dynamo, options, trains
+):
+    recordings, original = [], calls.record
+    monkeypatch.setattr(calls, "record", lambda *x: recordings.append(x) or original(*x))
+    model = nn.Sequential(nn.Linear(64, 256), nn.ReLU(), nn.Linear(256, 64))
+    x = torch.randn(32, 64)
+    with torch.set_grad_enabled(trains):
+        expected, compiled = model(x), compile_strictly(model, "host", **options)
+        compiled(x)
+        recordings.clear()
+        for _ in range(2):
+            assert_matches(compiled(x), expected)
+    assert not recordings

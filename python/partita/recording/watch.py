@@ -14,11 +14,12 @@ from torch import Tensor
 from torch._C._dynamo.guards import dict_version
 
 from partita.recording.refusals import Declined
+from partita.sharded.tensor import OWN_ATTRIBUTES
 
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "nothing"})()
 
-# What Partita and Dynamo note on tensors, and no model reads.
-_NOTES = ("_shards", "_plain_class", "_is_param", "_lease", "_partita", "_dynamo", "_has_dynamo")
+# The prefixes of what Partita and Dynamo note on tensors, and no model reads.
+_NOTES = ("_partita", "_dynamo", "_has_dynamo")
 _VALUES = (bool, int, str, bytes, type(None))
 
 
@@ -62,7 +63,11 @@ def items_of(table: dict[Any, Any]) -> dict[Any, Any]:
 
 
 def _without_notes(attributes: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in attributes.items() if not name.startswith(_NOTES)}
+    return {
+        name: value
+        for name, value in attributes.items()
+        if name not in OWN_ATTRIBUTES and not name.startswith(_NOTES)
+    }
 
 
 class _Table:

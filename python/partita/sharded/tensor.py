@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from partita.sharded.shards import Parts, Shards, whole_strides
 
-_OWN_ATTRIBUTES = ("_shards", "_parts", "_plain_class", "_lease", "_is_param")
+OWN_ATTRIBUTES = ("_shards", "_parts", "_plain_class", "_lease", "_is_param")
 leases_on_parameters: list[object] = []
 """What `data_ptr` has copied of parameters, which the next compiled call lets go."""
 
@@ -106,7 +106,7 @@ class Sharded(Tensor):
 
     def _plain(self, device: torch.device | None = None) -> Tensor:
         plain = Tensor._make_subclass(self._plain_class, self.whole(device), self.requires_grad)
-        vars(plain).update({k: v for k, v in vars(self).items() if k not in _OWN_ATTRIBUTES})
+        vars(plain).update({k: v for k, v in vars(self).items() if k not in OWN_ATTRIBUTES})
         return plain
 
     def numpy(self, *, force: bool = False) -> Any:
@@ -132,7 +132,7 @@ class Sharded(Tensor):
             return copy.deepcopy(self._plain(), memo)
         # No one GPU need have room for a whole model.
         result = Tensor._make_subclass(self._plain_class, torch.empty(0), False)
-        kept = {k: v for k, v in vars(self).items() if k not in _OWN_ATTRIBUTES}
+        kept = {k: v for k, v in vars(self).items() if k not in OWN_ATTRIBUTES}
         vars(result).update(copy.deepcopy(kept, memo))
         copies = [part.clone() for part in self.parts.tensors]
         replace_contents(result, Sharded.of(self.parts._replace(tensors=copies)))
@@ -184,7 +184,7 @@ def replace_contents(tensor: Tensor, value: Tensor) -> None:
     other = value.data
     if tensor.requires_grad:
         other.requires_grad_()
-    own = {key: vars(tensor).pop(key) for key in _OWN_ATTRIBUTES if key in vars(tensor)}
+    own = {key: vars(tensor).pop(key) for key in OWN_ATTRIBUTES if key in vars(tensor)}
     torch._C._swap_tensor_impl(tensor, other)
     if isinstance(value, Sharded):
         vars(tensor).update(_shards=value._shards, _plain_class=plain)
