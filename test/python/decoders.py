@@ -64,6 +64,9 @@ RECURRENT = {
 }
 _OWN = {
     **RECURRENT,
+    # With a cache and no image, it counts its positions twice.
+    "git": {"use_cache": False},
+    "moshi": {"sliding_window": 128},
     "zaya": {"num_experts_per_tok": 1},
     "gemma3n_text": {**_WINDOWS, "num_kv_shared_layers": 2, "activation_sparsity_pattern": None},
     "gemma4_text": {**_WINDOWS, "num_kv_shared_layers": 2},
@@ -101,10 +104,10 @@ def decoder(kind, dtype=torch.float32, attention=None, **settings):
     torch.manual_seed(0)
     config = tiny_config(kind, **settings)
     model = auto.from_config(config, dtype=dtype, attn_implementation=attention)
-    # Biases of zero and scales of one would hide a mistake.
+    # Biases of zero and scales of one would hide a mistake, and a router of zeros ties all experts.
     with torch.no_grad():
         for weight in model.parameters():
-            if weight.dim() == 1:
+            if weight.dim() == 1 or not weight.any():
                 weight += 0.1 * torch.randn_like(weight)
     return model.eval()
 

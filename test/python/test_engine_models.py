@@ -162,6 +162,24 @@ def test_tokens_must_not_meet(change, reason):
         captured(model)
 
 
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+def test_a_mask_for_images_is_served_only_without_any(monkeypatch, attention):
+    llama = hf.models.llama.modeling_llama
+    usual = llama.create_causal_mask
+
+    def with_all_tokens_in(block):
+        def create(**keywords):
+            blocks = torch.full(keywords["inputs_embeds"].shape[:2], block)
+            return usual(**keywords, block_sequence_ids=blocks)
+
+        monkeypatch.setattr(llama, "create_causal_mask", create)
+        return one_layer(attention=attention)
+
+    assert_served(with_all_tokens_in(-1), "host")
+    with pytest.raises(CannotCompile, match=r"no causal one|its attention's scores"):
+        captured(with_all_tokens_in(0))
+
+
 def test_own_function_for_attention_is_tried(monkeypatch):
     llama = hf.models.llama.modeling_llama
     usual = llama.eager_attention_forward

@@ -174,12 +174,17 @@ def _conjuncts(function: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     maker = function.__qualname__.partition(".")[0] if _is_transformers(function) else ""
     cells = zip(function.__code__.co_freevars, function.__closure__ or ()) if maker else ()
     arguments = {name: cell.cell_contents for name, cell in cells}
-    if maker == "and_masks":
+    if maker == "and_masks" or (maker == "or_masks" and _adds_blocks(*arguments["mask_functions"])):
         for part in arguments["mask_functions"]:
             yield from _conjuncts(part)
     # Only a call without a cache looks for several sequences in a row.
     elif maker != "packed_sequence_mask_function":
         yield maker, arguments
+
+
+def _adds_blocks(_: Any, *others: Any) -> bool:
+    """An image's tokens see one another. `_mask` leaves it to the graph to show that none do."""
+    return [maker for other in others for maker, _ in _conjuncts(other)] == ["blockwise_overlay"]
 
 
 def _mask(
@@ -197,11 +202,14 @@ def _mask(
     is_causal = makers.pop("causal_mask_function", None) is not None
     window = makers.pop("sliding_window_overlay", {}).get("sliding_window")
     chunk = makers.pop("chunked_overlay", {}).get("chunk_size")
+    blocks = makers.pop("blockwise_overlay", {}).get("block_sequence_ids")
     problem = ""
     if makers or not is_causal or len(dict(parts)) < len(parts) or q_length != kv_length:
         is_two_way = any("bidirectional" in maker for maker in makers)
         problem = _TWO_WAY if is_two_way else "its mask is no causal one, window or chunk"
     visible: Tensor = visibility(q_length, window, chunk, problem)
+    if blocks is not None:
+        visible = visible | (blocks[:, None, None, :] >= 0)
     if attention_mask is not None:
         visible = visible & attention_mask[:, None, None, :]
     if not is_additive:
