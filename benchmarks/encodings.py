@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import statistics
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 import partita
 from benchmarks import machine
 from benchmarks.counters_simulator import count, total
+from benchmarks.machine import seconds_of
 from benchmarks.peers import Setting
 from benchmarks.tables import markdown_table
 from partita.capture.decoding import decode
@@ -120,19 +120,15 @@ def _make_layers(name: str, arguments: argparse.Namespace) -> _Layers:
     return _Layers(_Layer(name, shape) for shape in shapes)
 
 
-def _seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
 def _time_in_turns(
     stacks: dict[str, _Layers], rows: int, arguments: argparse.Namespace
 ) -> tuple[dict[str, float], float]:
     """The seconds of each stack, and the memory's bandwidth in the same rounds."""
     reads = machine.probes(Setting("host", torch.bfloat16)).reads
     calls = [_bind(layers, rows, arguments) for layers in stacks.values()]
-    rounds = [[*map(_seconds, calls), *(read() for read in reads)] for _ in range(arguments.rounds)]
+    rounds = [
+        [*map(seconds_of, calls), *(read() for read in reads)] for _ in range(arguments.rounds)
+    ]
     medians = list(map(statistics.median, zip(*rounds)))
     return dict(zip(stacks, medians)), max(medians[len(calls) :])
 

@@ -19,6 +19,7 @@ import transformers
 import partita
 from benchmarks import machine
 from benchmarks.llama_cpp import LlamaCpp, write_gguf
+from benchmarks.machine import seconds_of
 from benchmarks.tables import markdown_table, spread
 from benchmarks.workloads import Unavailable
 from utils import BUILD
@@ -45,12 +46,6 @@ def _prompts(count: int, length: int, vocabulary: int) -> list[list[int]]:
     return [random.choices(range(vocabulary), k=length) for _ in range(count)]
 
 
-def _seconds(function: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
-
-
 def _generate(engine: partita.Engine, requests: int, prompt: int, tokens: int) -> float:
     """Tokens a second, from when each request has its first."""
     prompts = _prompts(requests, prompt, engine.vocabulary)
@@ -58,13 +53,13 @@ def _generate(engine: partita.Engine, requests: int, prompt: int, tokens: int) -
     for stream in streams:
         next(stream)
     before = engine.metrics().generated_tokens
-    seconds = _seconds(lambda: [list(stream) for stream in streams])
+    seconds = seconds_of(lambda: [list(stream) for stream in streams])
     return (engine.metrics().generated_tokens - before) / seconds
 
 
 def _read_prompt(engine: partita.Engine) -> float:
     prompts = _prompts(1, PROMPT, engine.vocabulary)
-    return PROMPT / _seconds(lambda: engine.generate(prompts, 1))
+    return PROMPT / seconds_of(lambda: engine.generate(prompts, 1))
 
 
 def _batch_continuously(model: Any, tokens: int) -> float:
@@ -72,13 +67,13 @@ def _batch_continuously(model: Any, tokens: int) -> float:
         settings = transformers.GenerationConfig(max_new_tokens=count, eos_token_id=-1)
         cache = transformers.ContinuousBatchingConfig(num_blocks=64, max_batch_tokens=PROMPT)
         prompts = _prompts(REQUESTS, SHORT_PROMPT, model.config.vocab_size)
-        return _seconds(lambda: model.generate_batch(prompts, settings, cache))
+        return seconds_of(lambda: model.generate_batch(prompts, settings, cache))
 
     return REQUESTS * tokens / (seconds(tokens + 1) - seconds(1))
 
 
 def _milliseconds_to_run(command: Sequence[str]) -> float:
-    return 1e3 * _seconds(lambda: subprocess.run(command, check=True, capture_output=True))
+    return 1e3 * seconds_of(lambda: subprocess.run(command, check=True, capture_output=True))
 
 
 def _peak_megabytes(command: Sequence[str]) -> float:

@@ -59,6 +59,12 @@ def describe(target: str) -> str:
     return f"{model[1] if model else 'CPU'}, {instructions}, {_THREADS} threads"
 
 
+def seconds_of(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
 def _busy_seconds() -> float:
     """Of the cores that this process may use, what a hypervisor has stolen included."""
     ours = {f"cpu{core}" for core in os.sched_getaffinity(0)}

@@ -14,6 +14,7 @@ import transformers
 import partita
 from benchmarks import machine
 from benchmarks.compile_time import in_new_process
+from benchmarks.machine import seconds_of
 from benchmarks.tables import markdown_table, spread
 
 PROMPT = "Write a short story about a lighthouse keeper who finds a violin."
@@ -28,16 +29,10 @@ def _load(name: str, tokens: int, compiles: bool) -> Callable[[], object]:
     return functools.partial(runner.generate, **inputs, **lengths, do_sample=False)
 
 
-def _seconds(function: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
-
-
 def first_reply(name: str, tokens: int, compiles: bool) -> tuple[float, float]:
     """The seconds from loading to the last token, and those of `generate` alone."""
     start = time.perf_counter()
-    generating = _seconds(_load(name, tokens, compiles))
+    generating = seconds_of(_load(name, tokens, compiles))
     return time.perf_counter() - start, generating
 
 

@@ -115,7 +115,7 @@ def _rolled(result: Tensor, args: Sequence[Any]) -> Tensor:
     sizes, strides = list(map(hint, operand.shape)), list(map(hint, operand.stride()))
     if not dims or not all(sizes) or None in (*strides, *map(hint, shifts)):
         return _row_major(result, args)
-    like = operand.new_empty_strided(sizes, strides)
+    like = _at_hints(operand)
     for shift, dim in zip(map(hint, shifts), dims):
         start = -shift % sizes[dim]
         first, second = map(suggest_memory_format, like.split([start, sizes[dim] - start], dim))
